@@ -1,13 +1,25 @@
 //! Reading and changing webhook configurations once, as a command does, with no watch.
 
 use anyhow::{Context, bail};
-use kube::{Api, Client, api::ListParams};
+use futures::TryStreamExt;
+use kube::{
+    Client,
+    api::{GetParams, ListParams},
+    core::Request,
+};
 
-use super::{client::api_resource, watch::Raw, write::Writer};
+use super::{
+    client::api,
+    list::{Listed, list},
+    write::Writer,
+};
 use crate::{
     api::Kind,
     engine::messages::Failure,
-    snapshot::guards::{Guard, Guards},
+    snapshot::{
+        guards::{Guard, Guards},
+        object::Object,
+    },
     undo::{patch::Patch, tracked::TrackedConfiguration},
     webhook::{Configuration, ConfigurationId, Resource},
 };
@@ -15,14 +27,15 @@ use crate::{
 /// Two writes are needed at most; the rest are for losing races.
 const MOST_ATTEMPTS: usize = 10;
 
-fn api(client: &Client, resource: Resource) -> Api<Raw> {
-    Api::all_with(client.clone(), &api_resource(resource))
+async fn objects(client: &Client, resource: Resource) -> kube::Result<Vec<Object>> {
+    let object = async |listed| Ok(if let Listed::Object(object) = listed { Some(object) } else { None });
+    list(client, resource, "", ListParams::default()).try_filter_map(object).try_collect().await
 }
 
 async fn all(client: &Client) -> anyhow::Result<Vec<TrackedConfiguration>> {
     let mut configurations = Vec::new();
     for kind in [Kind::Mutating, Kind::Validating] {
-        let list = api(client, Resource::configuration(kind)).list(&ListParams::default()).await;
+        let list = objects(client, Resource::configuration(kind)).await;
         for raw in
             list.with_context(|| format!("cannot list {}: check the kubeconfig and its permissions", kind.plural()))?
         {
@@ -44,7 +57,7 @@ pub async fn named(client: &Client, names: &[String]) -> anyhow::Result<Vec<Trac
 
 /// There are none where the CRD is not installed.
 pub async fn guards(client: &Client) -> anyhow::Result<Guards> {
-    let list = match api(client, Resource::GUARD).list(&ListParams::default()).await {
+    let list = match objects(client, Resource::GUARD).await {
         Err(kube::Error::Api(status)) if status.code == 404 => return Ok(Guards::default()),
         list => list.context("cannot list webhookguards")?,
     };
@@ -70,13 +83,14 @@ pub async fn converge(
     id: &ConfigurationId,
     mut plan: impl FnMut(&TrackedConfiguration) -> anyhow::Result<Option<Patch>>,
 ) -> anyhow::Result<bool> {
-    let api = api(&writer.client, Resource::configuration(id.kind));
+    let collection = Request::new(api(&writer.client, Resource::configuration(id.kind), "").resource_url());
     let mut wrote = false;
     for attempt in 1..=MOST_ATTEMPTS {
-        let Some(raw) = api.get_opt(&id.name).await.with_context(|| format!("cannot read {id}"))? else {
-            return Ok(wrote);
+        let json = match writer.client.request_text(collection.get(&id.name, &GetParams::default())?).await {
+            Err(kube::Error::Api(status)) if status.code == 404 => return Ok(wrote),
+            json => json.with_context(|| format!("cannot read {id}"))?,
         };
-        let tracked = TrackedConfiguration::new(Configuration::parse(id.kind, raw.json.get())?);
+        let tracked = TrackedConfiguration::new(Configuration::parse(id.kind, &json)?);
         if let Err(cause) = &tracked.record {
             bail!("{id}: {cause}");
         }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, task::Poll, time::Duration};
 
 use anyhow::bail;
-use futures::{StreamExt, stream::BoxStream};
+use futures::StreamExt;
 use jiff::Timestamp;
 use kube::{Client, Config};
 use tokio::{
@@ -16,7 +16,7 @@ use super::{
     client::{SLOW, client, who_am_i},
     direct::Caller,
     read,
-    watch::{SILENCE, watch},
+    watch::{Events, SILENCE, look_up, watch},
     write::Writer,
 };
 use crate::{
@@ -39,7 +39,8 @@ pub struct Driver<R> {
     pub writer: Writer,
     config: Config,
     watcher: Client,
-    watches: Vec<(Resource, BoxStream<'static, WatchEvent>)>,
+    /// Watches, and lookups with their serials.
+    watches: Vec<(Resource, Option<u64>, Events)>,
     /// Edits and wakes, which leave something behind if they are cut short.
     writes: JoinSet<Input>,
     calls: JoinSet<Input>,
@@ -74,13 +75,20 @@ impl<R: Role> Driver<R> {
     /// Waits for one input and handles it; safe to cancel.
     pub async fn step(&mut self) -> anyhow::Result<Vec<Note>> {
         let watched = std::future::poll_fn(|context| {
-            let ready = self.watches.iter_mut().enumerate().find_map(|(i, (resource, events))| {
+            let ready = self.watches.iter_mut().enumerate().find_map(|(i, (resource, serial, events))| {
                 let Poll::Ready(Some(event)) = events.poll_next_unpin(context) else { return None };
-                Some((i, Input::Watch(*resource, event)))
+                Some((i, *resource, *serial, event))
             });
-            let Some((i, input)) = ready else { return Poll::Pending };
+            let Some((i, resource, serial, event)) = ready else { return Poll::Pending };
             // Taking turns keeps a long list of one kind from delaying the others.
             self.watches.rotate_left(i + 1);
+            if matches!((&event, serial), (WatchEvent::Lost(..), _) | (WatchEvent::ListEnded, Some(_))) {
+                self.watches.pop();
+            }
+            let input = match serial {
+                Some(serial) => Input::Found(resource, serial, event),
+                None => Input::Watch(resource, event),
+            };
             Poll::Ready(input)
         });
         let input = tokio::select! {
@@ -102,9 +110,12 @@ impl<R: Role> Driver<R> {
         let mut notes = Vec::new();
         for effect in output.effects {
             match effect {
-                Effect::List(resource, wait) => {
-                    self.watches.retain(|(other, _)| *other != resource);
-                    self.watches.push((resource, watch(&self.watcher, resource, wait)));
+                Effect::Watch(resource, start, wait) => {
+                    self.watches.retain(|(other, ..)| *other != resource);
+                    self.watches.push((resource, None, watch(&self.watcher, resource, start, wait)));
+                }
+                Effect::LookUp(lookup, wait) => {
+                    self.watches.push((lookup.resource, Some(lookup.serial), look_up(&self.watcher, &lookup, wait)));
                 }
                 Effect::Write(write) => self.write(write),
                 Effect::Probe(ticket, probe) => self.probe(ticket, probe),

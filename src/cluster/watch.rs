@@ -1,142 +1,132 @@
-//! One watch, on a connection that cannot die unnoticed.
+//! Watches and lookups, on connections that cannot die unnoticed.
+//!
+//! The kube crate's `watcher` holds each page whole, and cannot watch without listing everything first.
 
-use std::{borrow::Cow, time::Duration};
+use std::time::Duration;
 
-use futures::{StreamExt, stream::BoxStream};
-use kube::{
-    Api, Client,
-    api::{ApiResource, ObjectMeta},
-    core::DynamicResourceScope,
-    runtime::watcher::{self, Event, watcher},
+use futures::{
+    Stream, StreamExt, TryStreamExt,
+    stream::{BoxStream, iter, once, try_unfold},
 };
-use serde::{Deserialize, Deserializer, de::Error as _};
-use serde_json::value::RawValue;
+use kube::{
+    Client,
+    api::{ListParams, WatchEvent as Wire, WatchParams},
+    core::{Expression, Request},
+};
 
-use super::client::api_resource;
+use super::{
+    client::api,
+    list::{Listed, list},
+};
 use crate::{
-    api::{Kind, Labels},
-    engine::messages::WatchEvent,
-    snapshot::store::Object,
-    webhook::{Name, Resource},
+    api::Kind,
+    engine::messages::{Lookup, Start, WatchEvent},
+    snapshot::{EVENT_NAMESPACE, OPERATOR, object::Object, service::Slice},
+    webhook::Resource,
 };
 
 /// The server ends each watch after this long, so a healthy connection is never silent for longer.
 const WATCH_SECONDS: u32 = 10;
 /// A connection that is silent for this long is dead.
 pub const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 3);
-/// Small enough that a page of a large list does not show in the peak memory.
-const PAGE: u32 = 200;
-/// A CRD can take a megabyte.
-const CRD_PAGE: u32 = 10;
 
-/// An [`Object`] as the kube crate wants it.
-#[derive(Clone, Debug)]
-pub struct Raw {
-    pub meta: ObjectMeta,
-    pub json: Box<RawValue>,
-}
+/// To be dropped after its first error.
+pub type Events = BoxStream<'static, WatchEvent>;
 
-/// Lists after `delay`, and then watches. It is to be replaced after its first error.
-pub fn watch(client: &Client, resource: Resource, delay: Duration) -> BoxStream<'static, WatchEvent> {
-    let api = Api::<Raw>::all_with(client.clone(), &api_resource(resource));
-    let page = if resource == Resource::CRD { CRD_PAGE } else { PAGE };
-    let events = watcher(api, watcher::Config::default().timeout(WATCH_SECONDS).page_size(page));
-    let delayed = futures::stream::once(async move {
-        tokio::time::sleep(delay).await;
-        events
-    });
-    let translate = |event| match event {
-        Ok(Event::Init) => WatchEvent::ListStarted,
-        Ok(Event::InitApply(raw) | Event::Apply(raw)) => WatchEvent::Stored(object(raw)),
-        Ok(Event::Delete(raw)) => WatchEvent::Deleted(object(raw)),
-        Ok(Event::InitDone) => WatchEvent::ListEnded,
-        Err(error) => WatchEvent::Lost(status_code(&error), error.to_string()),
+/// Every change to a kind, after `delay`.
+pub fn watch(client: &Client, resource: Resource, start: Start, delay: Duration) -> Events {
+    let first = match start {
+        Start::WithList => list(client, resource, "", ListParams::default()),
+        // A list of one name costs next to nothing, and tells the version to watch from.
+        Start::Now if resource == Resource::NAMESPACE => list(client, resource, "", named(OPERATOR)),
+        Start::Now => list(client, resource, EVENT_NAMESPACE, named(OPERATOR)),
     };
-    let events = delayed.flatten().map(translate);
-    if resource != Resource::configuration(Kind::Validating) {
-        return events.boxed();
-    }
     let client = client.clone();
-    events.then(move |event| with_version(client.clone(), event)).flat_map(futures::stream::iter).boxed()
-}
-
-/// Puts the version before the end of a list. A server that has just started refuses the question
-/// at first, but not once it has allowed a list.
-async fn with_version(client: Client, event: WatchEvent) -> Vec<WatchEvent> {
-    if !matches!(event, WatchEvent::ListEnded) {
-        return vec![event];
-    }
-    match client.apiserver_version().await {
-        Ok(info) => vec![WatchEvent::Version(info.git_version), event],
-        Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => vec![event],
-        Err(kube::Error::Api(status)) => vec![event, WatchEvent::Lost(Some(status.code), status.message)],
-        Err(error) => vec![event, WatchEvent::Lost(None, error.to_string())],
-    }
-}
-
-fn object(Raw { meta, json }: Raw) -> Object {
-    let name = Name { namespace: meta.namespace.unwrap_or_default(), name: meta.name.unwrap_or_default() };
-    Object { name, labels: meta.labels.unwrap_or_default(), json }
-}
-
-/// The HTTP status behind an error, if the API server answered at all.
-fn status_code(error: &watcher::Error) -> Option<u16> {
-    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
-    match error {
-        WatchError(status)
-        | InitialListFailed(kube::Error::Api(status))
-        | WatchStartFailed(kube::Error::Api(status))
-        | WatchFailed(kube::Error::Api(status)) => Some(status.code),
-        _ => None,
-    }
-}
-
-impl<'de> Deserialize<'de> for Raw {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        struct Wire {
-            metadata: Metadata,
+    let rest = first.map_ok(move |listed| match listed {
+        Listed::Object(object) => iter((start == Start::WithList).then_some(Ok(WatchEvent::Stored(object)))).boxed(),
+        Listed::End(list) => {
+            let changes = changes(client.clone(), resource, list.resource_version.unwrap_or_default());
+            version(client.clone(), resource).chain(iter([Ok(WatchEvent::ListEnded)])).chain(changes).boxed()
         }
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Metadata {
-            name: Option<String>,
-            namespace: Option<String>,
-            resource_version: Option<String>,
-            labels: Option<Labels>,
-        }
-        let json = Box::<RawValue>::deserialize(input)?;
-        let Metadata { name, namespace, resource_version, labels } =
-            serde_json::from_str::<Wire>(json.get()).map_err(D::Error::custom)?.metadata;
-        Ok(Self { meta: ObjectMeta { name, namespace, resource_version, labels, ..ObjectMeta::default() }, json })
-    }
+    });
+    events(delay, iter([Ok(WatchEvent::ListStarted)]).chain(rest.try_flatten()))
 }
 
-impl kube::Resource for Raw {
-    type DynamicType = ApiResource;
-    type Scope = DynamicResourceScope;
+/// The objects in the lookup's scope, after `delay`, and then [`WatchEvent::ListEnded`].
+pub fn look_up(client: &Client, Lookup { resource, scope, .. }: &Lookup, delay: Duration) -> Events {
+    let (namespace, selectors) = match (*resource, &scope.services[..]) {
+        (Resource::NAMESPACE, _) => ("", named(&scope.namespace)),
+        (Resource::SERVICE, [only]) => (&*scope.namespace, named(only)),
+        (Resource::ENDPOINT_SLICE, services) => {
+            let theirs = Expression::In(Slice::SERVICE.into(), services.iter().cloned().collect());
+            (&*scope.namespace, ListParams::default().labels_from(&theirs.into()))
+        }
+        _ => (&*scope.namespace, ListParams::default()),
+    };
+    let found = list(client, *resource, namespace, selectors).map_ok(|listed| match listed {
+        Listed::Object(object) => WatchEvent::Stored(object),
+        Listed::End(_) => WatchEvent::ListEnded,
+    });
+    events(delay, found)
+}
 
-    fn kind(of: &ApiResource) -> Cow<'_, str> {
-        of.kind.as_str().into()
-    }
+fn named(name: &str) -> ListParams {
+    ListParams::default().fields(&format!("metadata.name={name}"))
+}
 
-    fn group(of: &ApiResource) -> Cow<'_, str> {
-        of.group.as_str().into()
-    }
+fn events(delay: Duration, results: impl Stream<Item = kube::Result<WatchEvent>> + Send + 'static) -> Events {
+    let delayed = once(async move {
+        if !delay.is_zero() {
+            tokio::time::sleep(delay).await;
+        }
+        results
+    });
+    let lost = |error| match error {
+        kube::Error::Api(status) => WatchEvent::Lost(Some(status.code), status.message),
+        error => WatchEvent::Lost(None, error.to_string()),
+    };
+    delayed.flatten().map(move |result| result.unwrap_or_else(lost)).boxed()
+}
 
-    fn version(of: &ApiResource) -> Cow<'_, str> {
-        of.version.as_str().into()
-    }
+/// A server that has just started refuses the question at first, but not once it has allowed a list.
+fn version(client: Client, resource: Resource) -> impl Stream<Item = kube::Result<WatchEvent>> {
+    let asked = iter((resource == Resource::configuration(Kind::Validating)).then_some(client));
+    asked.filter_map(async |client| match client.apiserver_version().await {
+        Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => None,
+        answer => Some(answer.map(|info| WatchEvent::Version(info.git_version))),
+    })
+}
 
-    fn plural(of: &ApiResource) -> Cow<'_, str> {
-        of.plural.as_str().into()
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.meta
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.meta
-    }
+/// The changes after `version`, through one watch request after another.
+fn changes(client: Client, resource: Resource, version: String) -> impl Stream<Item = kube::Result<WatchEvent>> {
+    let request = Request::new(api(&client, resource, "").resource_url());
+    let watch = move |version: &str| {
+        let (client, request) =
+            (client.clone(), request.watch(&WatchParams::default().timeout(WATCH_SECONDS), version));
+        let sent = async move {
+            let events = client.request_events::<Object>(request.map_err(kube::Error::BuildRequest)?).await?;
+            Ok::<_, kube::Error>(events.boxed())
+        };
+        once(sent).try_flatten().boxed()
+    };
+    try_unfold((watch(&version), version, watch), async |(mut current, mut version, watch)| {
+        loop {
+            let (version, event) = match current.try_next().await? {
+                Some(Wire::Added(object) | Wire::Modified(object)) => {
+                    (object.version.clone(), WatchEvent::Stored(object))
+                }
+                Some(Wire::Deleted(object)) => (object.version.clone(), WatchEvent::Deleted(object)),
+                Some(Wire::Error(status)) => return Err(kube::Error::Api(status)),
+                Some(Wire::Bookmark(bookmark)) => {
+                    version = bookmark.metadata.resource_version;
+                    continue;
+                }
+                None => {
+                    current = watch(&version);
+                    continue;
+                }
+            };
+            return Ok(Some((event, (current, version, watch))));
+        }
+    })
 }

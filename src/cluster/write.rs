@@ -23,6 +23,7 @@ use crate::{
 
 /// No webhook can delay an edit to a webhook configuration.
 const EDIT_DEADLINE: Duration = Duration::from_secs(10);
+const TOO_LARGE: [&str; 2] = ["etcdserver: request is too large", "message larger than max"];
 
 #[derive(Clone)]
 pub struct Writer {
@@ -132,6 +133,8 @@ pub(super) fn failure(error: kube::Error) -> Failure {
     match error {
         kube::Error::Api(status) => match status.code {
             404 | 409 => Failure::Outdated(status.message),
+            // The API server passes on etcd's refusal, or that of its client, as an error of its own.
+            _ if TOO_LARGE.iter().any(|words| status.message.contains(words)) => Failure::Refused(status.message),
             401 | 429 | 500.. => Failure::Failed(status.message),
             _ => Failure::Refused(status.message),
         },

@@ -7,9 +7,13 @@ use std::{
 
 use fixedbitset::FixedBitSet;
 
-use super::{components::components, index::LabelIndex, repair::Repair};
+use super::{
+    components::components,
+    reach::{Reach, RepairIndex},
+    repair::Repair,
+};
 use crate::{
-    api::{Deadlock, Labels},
+    api::Deadlock,
     snapshot::world::World,
     webhook::{Match, Name, Webhook},
 };
@@ -22,9 +26,6 @@ const SEARCH: usize = 64;
 pub struct BlockGraph {
     /// Sorted by name; a backend's position is its number everywhere below.
     backends: Vec<Backend>,
-    namespaces: LabelIndex,
-    /// For each request of a repair, the labels of its object.
-    objects: Vec<LabelIndex>,
     cycles: Vec<FixedBitSet>,
 }
 
@@ -33,8 +34,14 @@ struct Backend {
     name: Name,
     repair: Repair,
     /// Its webhooks that could block a repair.
-    webhooks: Vec<Arc<Webhook>>,
+    blockers: Vec<Blocker>,
     cycle: Option<usize>,
+}
+
+#[derive(Debug)]
+struct Blocker {
+    webhook: Arc<Webhook>,
+    reach: Reach,
 }
 
 /// One way round a cycle. Each backend blocks the next, and the last blocks the one that was asked about.
@@ -65,20 +72,20 @@ impl BlockGraph {
                 && webhook.fails_closed()
                 && any_repair.requests.iter().any(|request| webhook.has_rule_for(request))
             {
-                blockers.entry(name).or_default().push(Arc::clone(webhook));
+                blockers.entry(name).or_default().push(webhook);
             }
         }
-        let backends: Vec<_> = blockers
-            .into_iter()
-            .map(|(name, webhooks)| Backend { name: name.clone(), repair: repair(name), webhooks, cycle: None })
-            .collect();
-        let requests = |step: usize| backends.iter().map(move |backend| &backend.repair.requests[step]);
-        let none = Labels::new();
-        let objects = (0..any_repair.requests.len())
-            .map(|step| requests(step).map(|request| request.object.as_ref().map_or(&none, |it| &*it.labels)).collect())
-            .collect();
-        let namespaces = requests(0).map(|request| &*request.namespace_labels).collect();
-        let mut graph = Self { backends, namespaces, objects, cycles: Vec::new() };
+        let repairs: Vec<_> = blockers.keys().map(|name| repair(name)).collect();
+        let mut index = RepairIndex::new(&repairs);
+        let mut blocker =
+            |webhook: &&'a Arc<Webhook>| Blocker { webhook: Arc::clone(webhook), reach: index.reach(webhook) };
+        let reaches: Vec<Vec<_>> =
+            blockers.values().map(|webhooks| webhooks.iter().map(&mut blocker).collect()).collect();
+        drop(index);
+        let backends = blockers.into_keys().zip(repairs).zip(reaches);
+        let backends =
+            backends.map(|((name, repair), blockers)| Backend { name: name.clone(), repair, blockers, cycle: None });
+        let mut graph = Self { backends: backends.collect(), cycles: Vec::new() };
         for members in graph.find_cycles() {
             for member in &members {
                 graph.backends[*member].cycle = Some(graph.cycles.len());
@@ -89,50 +96,22 @@ impl BlockGraph {
     }
 
     fn find_cycles(&self) -> Vec<Vec<usize>> {
-        // Many webhooks can share a condition that lets every backend through: try it once.
-        let mut bites = BTreeMap::new();
-        let mut may_bite = |webhook: &Webhook| {
-            let steps = self.backends[0].repair.requests.iter().enumerate();
-            steps.filter(|(_, request)| webhook.has_rule_for(request)).any(|(step, _)| {
-                webhook.owners_conditions().all(|condition| {
-                    *bites.entry((step, condition.expression.clone())).or_insert_with(|| {
-                        let mut requests = self.backends.iter().map(|backend| &backend.repair.requests[step]);
-                        requests.any(|request| condition.evaluate(request, request.resource) != Match::No)
-                    })
-                })
-            })
-        };
         let suspects = |from: usize| {
-            let mut suspects = FixedBitSet::new();
-            for webhook in &self.backends[from].webhooks {
-                let selected = self.selected_by(webhook);
-                if selected.ones().nth(1).is_none() || may_bite(webhook) {
-                    suspects.union_with(&selected);
-                }
-            }
-            suspects
+            self.backends[from].blockers.iter().fold(FixedBitSet::new(), |all, blocker| &all | &blocker.reach.possible)
         };
         components(self.backends.len(), suspects, |from, to| self.blocks(from, to, Match::Undecided))
     }
 
-    /// The backends whose repair the webhook matches, match conditions aside.
-    fn selected_by(&self, webhook: &Webhook) -> FixedBitSet {
-        let mut selected = FixedBitSet::new();
-        for (request, objects) in self.backends[0].repair.requests.iter().zip(&self.objects) {
-            if webhook.has_rule_for(request) {
-                selected.union_with(&objects.select(&webhook.object_selector));
-            }
+    fn stops(&self, Blocker { webhook, reach }: &Blocker, backend: usize, at_least: Match) -> bool {
+        let tried = || self.backends[backend].repair.obstacle(webhook).is_some_and(|(_, found)| found >= at_least);
+        match at_least {
+            Match::Yes => reach.sure_at_most[backend] && tried(),
+            _ => reach.possible[backend] && (!reach.untried[backend] || tried()),
         }
-        selected.intersect_with(&self.namespaces.select(&webhook.namespace_selector));
-        selected
-    }
-
-    fn stops(&self, webhook: &Webhook, backend: usize, at_least: Match) -> bool {
-        self.backends[backend].repair.obstacle(webhook).is_some_and(|(_, certainty)| certainty >= at_least)
     }
 
     fn blocks(&self, from: usize, to: usize, at_least: Match) -> bool {
-        self.backends[from].webhooks.iter().any(|webhook| self.stops(webhook, to, at_least))
+        self.backends[from].blockers.iter().any(|blocker| self.stops(blocker, to, at_least))
     }
 
     fn number(&self, webhook: &Webhook) -> Option<usize> {
@@ -140,17 +119,24 @@ impl BlockGraph {
         self.backends.binary_search_by(|backend| backend.name.cmp(name)).ok()
     }
 
-    fn victims(&self, webhook: &Webhook) -> impl Iterator<Item = usize> {
-        let own = self.number(webhook);
-        let suspects =
-            own.and_then(|own| self.backends[own].cycle).map(|cycle| &self.selected_by(webhook) & &self.cycles[cycle]);
+    /// With the number of its backend. Nothing for a webhook that can block no repair.
+    fn find(&self, webhook: &Webhook) -> Option<(usize, &Blocker)> {
+        let own = self.number(webhook)?;
+        let same =
+            |blocker: &&Blocker| std::ptr::eq(&raw const *blocker.webhook, webhook) || *blocker.webhook == *webhook;
+        Some((own, self.backends[own].blockers.iter().find(same)?))
+    }
+
+    fn victims<'a>(&'a self, own: usize, blocker: &'a Blocker) -> impl Iterator<Item = usize> {
+        let suspects = self.backends[own].cycle.map(|cycle| &blocker.reach.possible & &self.cycles[cycle]);
         let suspects = suspects.unwrap_or_default().into_ones();
-        suspects.filter(move |other| Some(*other) != own && self.stops(webhook, *other, Match::Undecided))
+        suspects.filter(move |other| *other != own && self.stops(blocker, *other, Match::Undecided))
     }
 
     /// The other backends in a cycle with this webhook's backend that this webhook blocks, or may block.
     pub fn cycle_victims<'a>(&'a self, webhook: &'a Webhook) -> impl Iterator<Item = &'a Name> {
-        self.victims(webhook).map(|victim| &self.backends[victim].name)
+        let victims = self.find(webhook).into_iter().flat_map(|(own, blocker)| self.victims(own, blocker));
+        victims.map(|victim| &self.backends[victim].name)
     }
 
     /// The backends that could block others.
@@ -159,8 +145,8 @@ impl BlockGraph {
     }
 
     /// The positions in [`Self::backends`] of those that the webhook blocks, and perhaps of others.
-    pub fn suspects(&self, webhook: &Webhook) -> impl Iterator<Item = usize> + use<> {
-        self.number(webhook).map(|_| self.selected_by(webhook)).unwrap_or_default().into_ones()
+    pub fn suspects(&self, webhook: &Webhook) -> impl Iterator<Item = usize> {
+        self.find(webhook).into_iter().flat_map(|(_, blocker)| blocker.reach.possible.ones())
     }
 
     /// A short way from this webhook round to its own backend; a certain one if there is any.
@@ -169,22 +155,22 @@ impl BlockGraph {
     }
 
     fn search(&self, webhook: &Webhook, certainty: Match) -> Option<Loop<'_>> {
-        let own = self.number(webhook)?;
+        let (own, first) = self.find(webhook)?;
         let found = |path: &[usize], closed| {
             Some(Loop { others: path.iter().map(|other| &self.backends[*other].name).collect(), closed, certainty })
         };
         let (mut seen, mut start) = (BTreeSet::from([own]), None);
-        let mut queue = VecDeque::from([(webhook, Vec::new())]);
-        while let Some((webhook, path)) = queue.pop_front() {
-            let victims = self.victims(webhook).take(SEARCH);
-            for next in victims.filter(|next| self.stops(webhook, *next, certainty) && seen.insert(*next)) {
+        let mut queue = VecDeque::from([(own, first, Vec::new())]);
+        while let Some((from, blocker, path)) = queue.pop_front() {
+            let victims = self.victims(from, blocker).take(SEARCH);
+            for next in victims.filter(|next| self.stops(blocker, *next, certainty) && seen.insert(*next)) {
                 let path = [&path[..], &[next]].concat();
                 if self.blocks(next, own, certainty) {
                     return found(&path, true);
                 }
-                queue.extend(self.backends[next].webhooks.iter().map(|webhook| (&**webhook, path.clone())));
+                queue.extend(self.backends[next].blockers.iter().map(|blocker| (next, blocker, path.clone())));
             }
-            start = queue.back().and_then(|(_, path)| path.first().copied()).or(start);
+            start = queue.back().and_then(|(.., path)| path.first().copied()).or(start);
             if seen.len() > SEARCH {
                 return found(&[start?], false);
             }
@@ -200,7 +186,8 @@ impl BlockGraph {
 
     /// Whether the webhook's backend could come back unaided.
     pub fn verdict(&self, webhook: &Webhook) -> Deadlock {
-        let own = self.own_repair(webhook).and_then(|repair| repair.obstacle(webhook));
+        let suspected = self.find(webhook).filter(|(own, blocker)| blocker.reach.possible[*own]);
+        let own = suspected.and_then(|(own, _)| self.backends[own].repair.obstacle(webhook));
         if matches!(own, Some((_, Match::Yes))) {
             return Deadlock::Own;
         }

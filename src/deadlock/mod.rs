@@ -7,5 +7,6 @@ pub mod harm;
 pub mod index;
 pub mod operator_needs;
 pub mod own_needs;
+mod reach;
 pub mod repair;
 pub mod system;

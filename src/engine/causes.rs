@@ -45,7 +45,7 @@ impl Causes {
         let down = without_endpoints(snapshot, planner);
         self.backends.retain(|name, _| down.contains(name));
         self.refused &= !down.is_empty();
-        let editing = !down.is_empty() && planner.states.values().any(|state| state.pacing.in_flight);
+        let editing = !down.is_empty() && planner.editing();
         let mut room = AT_ONCE.saturating_sub(self.backends.values().filter(|inquiry| inquiry.in_flight).count());
         for name in down {
             let fresh = || Inquiry { since: clock.now, lists: 0, in_flight: false, found: None };

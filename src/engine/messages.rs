@@ -17,7 +17,7 @@ use crate::{
     },
     plan::budgets::BudgetWrite,
     report::{Row, events::Notice},
-    snapshot::{guards::Guard, store::Object, workload::WorkloadId},
+    snapshot::{guards::Guard, object::Object, store::Scope, workload::WorkloadId},
     undo::patch::Patch,
     webhook::{ConfigurationId, Name, Resource},
 };
@@ -29,6 +29,8 @@ pub enum Input {
     /// How long the last plan of the whole cluster took.
     Planned(Duration),
     Watch(Resource, WatchEvent),
+    /// From the lookup of this kind and serial.
+    Found(Resource, u64, WatchEvent),
     Written(Write, Result<(), Failure>),
     Answered(Ticket, Answer),
     /// Some of the pods that a Service selects.
@@ -64,8 +66,10 @@ pub struct Output {
 
 #[derive(Debug)]
 pub enum Effect {
-    /// After this wait, list and then watch, in the place of any earlier watch of the kind.
-    List(Resource, Duration),
+    /// After this wait, watch the kind. Any earlier watch of it ends, and so do its lookups.
+    Watch(Resource, Start, Duration),
+    /// After this wait.
+    LookUp(Lookup, Duration),
     Write(Write),
     Probe(Ticket, Probe),
     /// Drop what is under way, and what is kept, for this probe.
@@ -79,6 +83,21 @@ pub enum Effect {
     Note(Note),
     /// Stop, for a cause that waiting will not mend.
     Fail(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Start {
+    WithList,
+    /// As if the list were empty.
+    Now,
+}
+
+/// A list of a part of a kind.
+#[derive(Debug)]
+pub struct Lookup {
+    pub resource: Resource,
+    pub serial: u64,
+    pub scope: Scope,
 }
 
 /// Each comes back in [`Input::Written`].
@@ -175,6 +194,8 @@ pub enum Note {
         name: Name,
         error: String,
     },
+    /// Workloads found no room in memory, this one among them.
+    Crowded(WorkloadId),
     /// `quiet` if the same has just been said.
     Failed {
         operation: Operation,

@@ -5,6 +5,7 @@
 //! program alike. A [`Role`] decides what to edit, and what to tell people.
 
 mod causes;
+mod lookups;
 pub mod messages;
 pub mod operator;
 mod prober;
@@ -41,15 +42,13 @@ const DUTY: u32 = 10;
 
 /// What one program does with the engine. The default does nothing but watch.
 pub trait Role {
-    fn start(&mut self, _core: &mut Core) {}
-
     /// Called in each plan, once every webhook has been assessed.
     fn decide(&mut self, _core: &mut Core, _clock: &Clock) {}
 
     /// Called last in each plan, once the edits are on their way.
     fn report(&mut self, _core: &mut Core, _clock: &Clock) {}
 
-    /// Called as soon as a configuration's backend has changed, and the configuration has been assessed.
+    /// Called as soon as a configuration's backend has changed or one of its steps may be due, and it has been assessed.
     fn react(&mut self, _core: &mut Core, _id: &ConfigurationId, _clock: &Clock) {}
 
     /// Sees each input first, even while the snapshot cannot be trusted. Says whether it calls for a plan.
@@ -80,6 +79,8 @@ pub struct Core {
     pub snapshot: Snapshot,
     /// It grows whenever the snapshot changes in more than a guard's status.
     revision: u64,
+    /// It grows whenever who blocks whom may have changed. Endpoints and our own edits do not count.
+    structure: u64,
     pub planner: Planner,
     pub watches: Watches,
     pub causes: Causes,
@@ -90,12 +91,11 @@ pub struct Core {
 
 impl<R: Role> Engine<R> {
     /// Its first input gives the first lists.
-    pub fn new(mut snapshot: Snapshot, mut role: R) -> Self {
+    pub fn new(mut snapshot: Snapshot, role: R) -> Self {
         let mut effects = Vec::new();
         let watches = Watches::new(&mut snapshot, &mut effects);
         let (planner, causes, wakes, prober) = Default::default();
-        let mut core = Core { snapshot, revision: 1, planner, watches, causes, wakes, prober, effects };
-        role.start(&mut core);
+        let core = Core { snapshot, revision: 1, structure: 1, planner, watches, causes, wakes, prober, effects };
         Self { core, role, plan_at: Timestamp::MIN, planned_at: Timestamp::MIN, planned_revision: 0, gather: GATHER }
     }
 
@@ -104,6 +104,7 @@ impl<R: Role> Engine<R> {
         let mut planned = false;
         match input {
             Input::Time => {
+                self.start_due_steps(now);
                 // A clock that has been set back must not put everything off.
                 planned = self.core.watches.trusted() && (self.plan_at <= now || now < self.planned_at);
                 if planned {
@@ -121,8 +122,9 @@ impl<R: Role> Engine<R> {
                 (self.gather, self.plan_at) = (rest.max(GATHER), self.plan_at.max(self.planned_at + rest));
             }
             Input::Watch(resource, event) if self.core.watches.has(resource) => {
-                news |= self.watch(resource, event, now);
+                news |= self.watch(resource, None, event, now);
             }
+            Input::Found(resource, serial, event) => news |= self.watch(resource, Some(serial), event, now),
             Input::Written(Write::Edit(edit), result) => {
                 self.core.edited(edit, result, now);
                 news = true;
@@ -148,18 +150,37 @@ impl<R: Role> Engine<R> {
         if news {
             self.plan_at = self.plan_at.min(now + self.gather);
         }
-        let plan = self.core.watches.trusted().then_some(self.plan_at);
+        let plan = self
+            .core
+            .watches
+            .trusted()
+            .then(|| self.core.planner.due.values().copied().fold(self.plan_at, Timestamp::min));
         let deadlines = [plan, self.core.prober.deadline(), self.role.deadline()].into_iter().flatten();
         let deadline = deadlines.fold(now + RESYNC, Timestamp::min);
         Output { effects: std::mem::take(&mut self.core.effects), deadline, planned }
     }
 
+    /// A step waits for no plan of the whole cluster. That plan waits, so that the edit can leave.
+    fn start_due_steps(&mut self, now: Timestamp) {
+        let (core, clock) = (&mut self.core, Clock::at(now));
+        let (trusted, effects) = (core.watches.trusted(), core.effects.len());
+        let due: Vec<_> = core.planner.due.extract_if(.., |_, due| trusted && *due <= now).collect();
+        for (id, _) in due {
+            if core.planner.assess_one(&core.snapshot, &id, &clock) {
+                self.role.react(core, &id, &clock);
+            }
+        }
+        if core.effects.len() > effects {
+            self.plan_at = self.plan_at.max(now + GATHER);
+        }
+    }
+
     /// Says whether the event calls for a plan.
-    fn watch(&mut self, resource: Resource, event: WatchEvent, now: Timestamp) -> bool {
-        let Core { snapshot, revision, planner, watches, prober, effects, .. } = &mut self.core;
-        if let WatchEvent::Lost(code, error) = event {
-            *revision += 1;
-            if watches.lose(snapshot, resource, code, &error, now, effects) {
+    fn watch(&mut self, resource: Resource, lookup: Option<u64>, event: WatchEvent, now: Timestamp) -> bool {
+        let Core { snapshot, revision, structure, planner, watches, prober, effects, .. } = &mut self.core;
+        if let (WatchEvent::Lost(code, error), None) = (&event, lookup) {
+            (*revision, *structure) = (*revision + 1, *structure + 1);
+            if watches.lose(snapshot, resource, *code, error, now, effects) {
                 prober.stop(effects);
                 effects.insert(0, Effect::Reconnect);
             }
@@ -170,13 +191,14 @@ impl<R: Role> Engine<R> {
             return true;
         }
         let mut news = false;
-        for change in watches.take(snapshot, resource, event, now, effects) {
+        for change in watches.take(snapshot, (resource, lookup), event, now, effects) {
             news = true;
             self.core.revision += u64::from(!matches!(change, Change::Status));
+            self.core.structure += u64::from(change.is_structural(&self.core.snapshot));
             match change {
                 Change::Guard => self.core.planner.reset_backoff(),
                 Change::Configuration(id, earlier) => self.core.planner.observe(&self.core.snapshot, &id, &earlier),
-                Change::Backend(name) => {
+                Change::Service(name) | Change::Endpoints(name) => {
                     let clock = Clock::at(now);
                     for id in self.core.snapshot.calling(&name) {
                         self.core.prober.note_endpoints(&self.core.snapshot, &id);
@@ -187,7 +209,7 @@ impl<R: Role> Engine<R> {
                         }
                     }
                 }
-                Change::Status | Change::Other => {}
+                Change::Status | Change::Waiting | Change::Other => {}
             }
         }
         news
@@ -212,6 +234,7 @@ impl Core {
     /// Whether the snapshot is complete and current, the platform included.
     pub fn synced(&self) -> bool {
         self.watches.trusted()
+            && self.watches.idle()
             && self.snapshot.complete()
             && self.snapshot.world.api_services.listing != Listing::Awaited
     }

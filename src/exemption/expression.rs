@@ -42,6 +42,11 @@ impl Exemption {
         code.collect::<Vec<_>>().join(" ")
     }
 
+    /// Without the comments, for a configuration that has no room for them.
+    pub fn short_expression(&self) -> String {
+        format!("// Shortened by WebhookGuard.\n{}", self.for_owner())
+    }
+
     /// A check by the authorizer costs 350,000 of the 1,000,000 that an expression may spend, so the
     /// two that it takes come once, and only for a request that some row offers to an editor.
     fn editors(&self) -> String {

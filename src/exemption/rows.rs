@@ -18,7 +18,7 @@ use crate::{
     api::{Allow, Kind, Labels},
     health::dry_run,
     snapshot::{EVENT_NAMESPACE, NAME_LABEL, OPERATOR, world::World},
-    webhook::{Name, User, Webhook},
+    webhook::{Match, Name, Request, User, Webhook},
 };
 
 /// Bounds the other backends, and the service accounts of each, that an expression names.
@@ -73,6 +73,19 @@ impl Exemption {
         });
         let system = Identities::system(table.trusted_namespaces(), setting);
         Self { rescue: extent.rescue.clone(), ..Self::new(setting, rows, system, Identities::users(accounts)) }
+    }
+
+    /// A small part of [`Self::recovery`]: of what replaces the backend's pods, these requests. Nothing if there are none.
+    pub fn return_only(setting: Setting, blocked: &[Request]) -> Option<Self> {
+        let own = setting.webhook.backend().service().filter(|_| !blocked.is_empty())?;
+        let beside = About::resources(["/endpoints", "/serviceaccounts", "discovery.k8s.io/endpointslices"]);
+        let needed = |about: &About| blocked.iter().any(|request| about.fits(request) != Match::No);
+        let about = pods_of(setting.world, own).chain([beside]).filter(needed);
+        let rows = vec![
+            row(RowName::Never, "dry runs", [About::any().and(Term::DryRun)], [Anyone]),
+            row(RowName::OwnPods, format!("the return of Service {own}"), about, [System]).in_namespace(own),
+        ];
+        Some(Self::new(setting, rows, Identities::kubernetes(), Identities::default()))
     }
 
     /// What `webhookguard.io/operator` lets through.

@@ -132,6 +132,12 @@ impl Identities {
         .with_subjects(&setting.spec.recovery_subjects)
     }
 
+    /// The part of the system that starts pods.
+    pub fn kubernetes() -> Self {
+        let (prefixes, groups) = (vec![User::account_name("kube-system", "")], vec!["system:nodes".into()]);
+        Self { prefixes, groups, ..Self::users(CONTROL_PLANE[..2].iter().copied()) }
+    }
+
     fn with_subjects(mut self, subjects: &[Subject]) -> Self {
         for Subject { kind, name, namespace, .. } in subjects {
             match kind {

@@ -30,6 +30,11 @@ pub fn note(note: &Note, dry_run: bool) {
         Note::Unreadable { resource, name, error } => {
             warn!(kind = resource.kind, %name, error, "cannot read an object, and keeps its last version");
         }
+        Note::Crowded(id) => warn!(
+            kind = id.resource.kind,
+            workload = %id.name,
+            "too many workloads to keep in memory: this one and others are left out, and will not be woken"
+        ),
         Note::Failed { operation, about, error, quiet: false } => match operation {
             Operation::Budget => warn!(budget = about, error, "cannot write a disruption budget"),
             Operation::Edit => warn!(configuration = about, error, "cannot edit"),

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 
 use jiff::Timestamp;
 use prometheus_client::{
-    encoding::text::encode,
+    encoding::text::{encode_eof, encode_registry},
     metrics::{
         counter::{ConstCounter, Counter},
         family::Family,
@@ -96,7 +96,10 @@ impl Metrics {
             conversions.get_or_create(&vec![("crd", crd.clone())]).set(f64::from(down.is_some()));
         }
         registry.register("conversion_down", "Whether a CRD's conversion webhook is down", conversions);
+        let mut text = String::new();
+        encode_registry(&mut text, &registry)?;
 
+        // One family at a time, since all of them would show in the peak memory.
         let mut gauge = |name: &str, help: &str, series: &dyn Fn(&Row) -> Vec<(Labels, f64)>| {
             let family = Gauges::default();
             for row in &engine.role.rows {
@@ -104,7 +107,9 @@ impl Metrics {
                     family.get_or_create(&[identity(row), labels].concat()).set(value);
                 }
             }
+            let mut registry = Registry::with_prefix("webhookguard");
             registry.register(name, help, family);
+            encode_registry(&mut text, &registry)
         };
         let flag = |label, value: String| (vec![(label, value)], 1.0);
         let age = |time: Timestamp, from: Timestamp| (Vec::new(), from.duration_since(time).as_secs_f64());
@@ -113,34 +118,33 @@ impl Metrics {
                 vec![("guard", guard.clone()), ("health", word(status.health)), ("reason", word(status.reason))],
                 1.0,
             )]
-        });
+        })?;
         gauge("calls_failing", "Whether the API server counts failed calls outside an outage", &|row| {
             row.calls_failing.iter().map(|failing| (Vec::new(), f64::from(*failing))).collect()
-        });
+        })?;
         gauge("step_in_force", "A step that an outage has in force", &|row| {
             row.status.steps.iter().map(|action| flag("action", word(action))).collect()
-        });
+        })?;
         gauge("exemption_widened", "An exemption that has been widened", &|row| {
             row.status.widened.then(|| (Vec::new(), 1.0)).into_iter().collect()
-        });
+        })?;
         gauge("outage_age_seconds", "How long the outage has lasted", &|row| {
             row.status.since.iter().map(|since| age(*since, now)).collect()
-        });
+        })?;
         gauge("certificate_expiry_timestamp_seconds", "When the serving certificate or caBundle expires", &|row| {
             row.certificate_end.iter().map(|end| age(Timestamp::UNIX_EPOCH, *end)).collect()
-        });
+        })?;
         gauge("certificate_expiring", "A certificate whose rotation is overdue", &|row| {
             row.status.certificate_expiry.iter().map(|_| (Vec::new(), 1.0)).collect()
-        });
+        })?;
         gauge("deadlock", "A webhook that could block its own backend's return", &|row| {
             let verdict = Some(row.status.deadlock).filter(|verdict| *verdict != Deadlock::None);
             verdict.iter().map(|verdict| flag("verdict", word(verdict))).collect()
-        });
+        })?;
         gauge("stalled", "A webhook that needs a person", &|row| {
             row.status.problem.iter().map(|problem| flag("reason", word(problem.reason))).collect()
-        });
-        let mut text = String::new();
-        encode(&mut text, &registry).map(|()| text)
+        })?;
+        encode_eof(&mut text).map(|()| text)
     }
 }
 

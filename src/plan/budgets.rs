@@ -64,10 +64,15 @@ pub enum BudgetWrite {
 
 impl Budget {
     /// The guard that it is kept for, if it is ours.
-    fn guard(&self) -> Option<&str> {
+    pub fn guard(&self) -> Option<&str> {
         let labelled = self.metadata.labels.get(MANAGED_BY).is_some_and(|it| it == OPERATOR);
         self.metadata.owner_references.iter().find(|it| labelled && it.kind == Resource::GUARD.kind).map(|it| &*it.name)
     }
+}
+
+/// Those in which others' budgets matter.
+pub fn namespaces(snapshot: &Snapshot) -> BTreeSet<String> {
+    backends(snapshot).into_keys().map(|service| service.namespace.clone()).collect()
 }
 
 /// By the budget's name: the guard that the write is made for, and the write.

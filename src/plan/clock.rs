@@ -35,6 +35,14 @@ impl Clock {
         self.passed(time, SignedDuration::ZERO)
     }
 
+    /// Gives the deadline of one decision, which counts for this clock too.
+    pub fn deadline_of(&self, decide: impl FnOnce(&Self)) -> Timestamp {
+        let own = Self::at(self.exact);
+        decide(&own);
+        self.wait.set(self.wait.get().min(own.wait.get()));
+        own.deadline()
+    }
+
     /// Until when the decisions made with this clock hold, if nothing else changes.
     pub fn deadline(&self) -> Timestamp {
         self.exact + self.wait.get()

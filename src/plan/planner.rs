@@ -2,9 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
+
 use super::{
     assessment::Assessment,
     clock::Clock,
+    fit,
     pacing::Pacing,
     relax::{self, StepsInForce},
     standing,
@@ -37,6 +40,8 @@ pub struct Planner {
     pub states: BTreeMap<ConfigurationId, ConfigurationState>,
     /// Who blocks whom among the backends that are down.
     pub cycles: BlockGraph,
+    /// When a step may next fall due, for each configuration that is in an outage.
+    pub due: BTreeMap<ConfigurationId, Timestamp>,
     /// How many edits others have reverted.
     pub reverts: u64,
 }
@@ -45,6 +50,7 @@ impl Planner {
     /// Judges every webhook's health, and moves its outage on.
     pub fn assess(&mut self, snapshot: &Snapshot, clock: &Clock) {
         self.states.retain(|id, _| snapshot.configurations.contains_key(id));
+        self.due.clear();
         let mut down = Vec::new();
         for (id, tracked) in &snapshot.configurations {
             if self.assess_one(snapshot, id, clock) {
@@ -62,9 +68,15 @@ impl Planner {
         };
         let state = self.states.entry(id.clone()).or_default();
         let mut earlier: BTreeMap<_, _> = state.webhooks.drain(..).map(|it| (it.name, it.tracker)).collect();
-        state.webhooks.extend(tracked.original.iter().map(|webhook| {
-            Assessment::new(snapshot, &self.findings, tracked, webhook, earlier.remove(&webhook.name), clock)
-        }));
+        let deadline = clock.deadline_of(|clock| {
+            state.webhooks.reserve_exact(tracked.original.len());
+            state.webhooks.extend(tracked.original.iter().map(|webhook| {
+                Assessment::new(snapshot, &self.findings, tracked, webhook, earlier.remove(&webhook.name), clock)
+            }));
+        });
+        if state.webhooks.iter().any(Assessment::troubled) {
+            self.due.insert(id.clone(), deadline);
+        }
         true
     }
 
@@ -87,7 +99,9 @@ impl Planner {
         let yields = pacing.reverts.yields_to_older_release(webhooks.iter().any(Assessment::troubled), clock);
         let mut want = |overwrites: bool| -> Vec<Wanted> {
             let decision = Decision { snapshot, tracked, cycles: &self.cycles, needs, overwrites, yields, clock };
-            webhooks.iter_mut().enumerate().map(|(i, assessment)| decision.wanted(i, assessment)).collect()
+            let mut wanted: Vec<_> = webhooks.iter_mut().enumerate().map(|(i, it)| decision.wanted(i, it)).collect();
+            fit::cut(snapshot, tracked, &mut wanted, webhooks);
+            wanted
         };
         let mut wanted = want(pacing.reverts.owner_overwrites());
         let mut patch = tracked.patch(&wanted);
@@ -119,6 +133,11 @@ impl Planner {
             let mut steps = assessment.tracker.outage.iter().flat_map(|outage| outage.steps.keys());
             steps.any(|key| recorded.is_none_or(|recorded| !recorded.steps.contains_key(key)))
         })
+    }
+
+    /// Whether some edit is on its way. Reads that can wait do.
+    pub fn editing(&self) -> bool {
+        self.states.values().any(|state| state.pacing.in_flight)
     }
 
     /// Where probes have to tell of a recovery, when one was sent matters as well as what it found.

@@ -69,6 +69,8 @@ pub struct Wakes {
     obstacles: BTreeMap<WebhookId, Obstacle>,
     /// Those that lacked pods when a webhook in their way recovered or opened, and still do.
     freed: BTreeMap<WorkloadId, Health>,
+    /// The webhooks that have recovered or opened, until the cluster has been searched for workloads.
+    opened: BTreeMap<WebhookId, (Arc<Webhook>, Health)>,
     attempts: BTreeMap<WorkloadId, (Cause, usize, Timestamp)>,
     last_spaced: Timestamp,
 }
@@ -76,20 +78,21 @@ pub struct Wakes {
 impl Wakes {
     /// The workloads to wake now.
     pub fn plan(&mut self, snapshot: &Snapshot, planner: &Planner, clock: &Clock) -> Vec<WorkloadId> {
-        self.reconsider(&snapshot.world, obstacles(snapshot, planner));
+        self.reconsider(obstacles(snapshot, planner));
+        self.free(snapshot);
         self.due(causes(snapshot, planner, &self.freed), clock)
     }
 
     /// Whether some workload that a webhook refused still waits for its first wake.
     pub fn behind(&self) -> bool {
-        self.attempts.values().any(|(cause, made, _)| matches!(cause, Cause::Refused(_)) && *made == 0)
+        !self.opened.is_empty()
+            || self.attempts.values().any(|(cause, made, _)| matches!(cause, Cause::Refused(_)) && *made == 0)
     }
 
     /// Only a ReplicaSet reports why it lacks pods, and only its first error. So whenever a webhook
     /// recovers or is relaxed, whatever it may have refused is woken, and those that were woken in
     /// vain get more attempts.
-    fn reconsider(&mut self, world: &World, obstacles: BTreeMap<WebhookId, Obstacle>) {
-        self.freed.retain(|id, _| world.workloads.get(id).is_some_and(|workload| workload.lacks_pods));
+    fn reconsider(&mut self, obstacles: BTreeMap<WebhookId, Obstacle>) {
         for (id, earlier) in self.obstacles.iter().filter(|(id, earlier)| obstacles.get(id) != Some(earlier)) {
             self.attempts.values_mut().for_each(|(_, made, _)| *made = RESUME.min(*made));
             let health = match obstacles.get(id) {
@@ -97,11 +100,21 @@ impl Wakes {
                 Some(now) if now.lets_tenants_in() => Health::Unavailable,
                 Some(_) => continue,
             };
-            let Some(webhook) = &earlier.webhook else { continue };
-            let refused = world.workloads.iter().filter(|(id, it)| it.lacks_pods && may_refuse(world, webhook, id, it));
-            self.freed.extend(refused.map(|(id, _)| (id.clone(), health)));
+            self.opened.extend(earlier.webhook.clone().map(|webhook| (id.clone(), (webhook, health))));
         }
         self.obstacles = obstacles;
+    }
+
+    fn free(&mut self, snapshot: &Snapshot) {
+        let world = &snapshot.world;
+        self.freed.retain(|id, _| world.workloads.get(id).is_some_and(|workload| workload.lacks_pods));
+        if snapshot.unsearched.is_empty() {
+            for (webhook, health) in std::mem::take(&mut self.opened).into_values() {
+                let lacking = world.workloads.iter().filter(|(_, workload)| workload.lacks_pods);
+                let refused = lacking.filter(|(id, workload)| may_refuse(world, &webhook, id, workload));
+                self.freed.extend(refused.map(|(id, _)| (id.clone(), health)));
+            }
+        }
     }
 
     fn due(&mut self, causes: BTreeMap<WorkloadId, Cause>, clock: &Clock) -> Vec<WorkloadId> {
@@ -230,7 +243,7 @@ mod tests {
         let id = |name: &str| ConfigurationId { kind: Kind::Mutating, name: name.into() }.webhook("namesake");
         let woken = |second: &i64| {
             let obstacle = |name: &&str| (id(name), Obstacle { steps: Vec::new(), webhook: None });
-            wakes.reconsider(&World::default(), down(*second).iter().map(obstacle).collect());
+            wakes.reconsider(down(*second).iter().map(obstacle).collect());
             let clock = Clock::at(Timestamp::from_second(1_000 + second).unwrap());
             !wakes.due([(workload.clone(), Cause::Refused(Health::Available))].into(), &clock).is_empty()
         };

@@ -15,8 +15,7 @@ use std::{
 use jiff::Timestamp;
 
 use crate::{
-    api::{Action, Health, Kind, Probe, Problem, Stall, WebhookStatus, When, word},
-    deadlock::graph::BlockGraph,
+    api::{Action, Deadlock, Health, Kind, Probe, Problem, Stall, WebhookStatus, When, word},
     exemption::marks,
     health::{cause::Cause, counters::Key, probes::DirectId, verdict::Verdict},
     plan::{assessment::Assessment, planner::Planner},
@@ -57,16 +56,16 @@ impl Row {
     }
 }
 
-/// Describes what is in force, which can differ from what is wanted.
+/// Describes what is in force, which can differ from what is wanted. `deadlocks` is in the order of the snapshot.
 pub fn rows(
     snapshot: &Snapshot,
     planner: &Planner,
-    graph: &BlockGraph,
+    deadlocks: &[Vec<Deadlock>],
     cause: impl Fn(&Backend, &Verdict) -> Cause,
     now: Timestamp,
 ) -> Vec<Row> {
-    let mut rows = Vec::new();
-    for tracked in snapshot.configurations.values() {
+    let mut rows = Vec::with_capacity(deadlocks.iter().map(Vec::len).sum());
+    for (tracked, deadlocks) in snapshot.configurations.values().zip(deadlocks) {
         for (i, assessment) in planner.webhooks(&tracked.live.id).iter().enumerate() {
             if let Some(governor) = snapshot.guards.governing(&tracked.live, &assessment.name) {
                 let mut row = row(tracked, i, assessment, &governor);
@@ -75,7 +74,7 @@ pub fn rows(
                 let certificates = || served.into_iter().chain(tracked.authorities[i]);
                 row.certificate_end = certificates().map(|it| it.end).min();
                 row.status.certificate_expiry = certificates().filter(|it| it.expiring(now)).map(|it| it.end).min();
-                row.status.deadlock = graph.verdict(original);
+                row.status.deadlock = deadlocks[i];
                 let down = assessment.verdict.health == Health::Unavailable;
                 row.status.cause = down.then(|| cause(original.backend(), &assessment.verdict).to_string());
                 rows.push(row);
@@ -165,7 +164,7 @@ fn row(tracked: &TrackedConfiguration, i: usize, assessment: &Assessment, govern
         standing_kept_by: assessment.kept_by_owner.then(|| "owner".into()),
         manual: manual.reduce(|a, b| format!("{a}; {b}")),
         observed_only: governor.observed_only.clone(),
-        deadlock: crate::api::Deadlock::None,
+        deadlock: Deadlock::None,
         problem: unreadable.or_else(|| assessment.problem.clone()),
         shadowed_by: None,
         certificate_expiry: None,

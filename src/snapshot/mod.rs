@@ -1,8 +1,11 @@
 //! What does the cluster hold, and which guard governs what?
 
 pub mod aggregator;
+mod allowance;
 pub mod conversion;
 pub mod guards;
+pub mod interest;
+pub mod object;
 pub mod platform;
 pub mod service;
 pub mod store;
@@ -15,7 +18,7 @@ use self::{aggregator::Listing, conversion::Conversion, guards::GoverningGuard};
 use crate::{
     api::{Platform, Probe},
     undo::tracked::TrackedConfiguration,
-    webhook::{Backend, ConfigurationId, Name, Webhook, WebhookId},
+    webhook::{Backend, ConfigurationId, Name, Resource, Webhook, WebhookId},
 };
 
 /// The name of the operator's ServiceAccount, and the value of its pods' name label.
@@ -35,6 +38,8 @@ pub struct Snapshot {
     pub world: world::World,
     /// Services that webhooks name and the watches have not yet looked for.
     pub unsynced: BTreeSet<Name>,
+    /// The kinds of workload for which the rest of the cluster has not yet been searched.
+    pub unsearched: BTreeSet<Resource>,
     pub inspection: Option<Inspection>,
 }
 

@@ -3,7 +3,11 @@
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use crate::{api::Labels, webhook::or_default};
+use super::object::Object;
+use crate::{
+    api::Labels,
+    webhook::{Name, or_default},
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -62,6 +66,15 @@ impl Slice {
     /// The label that ties a slice to its Service.
     pub const SERVICE: &str = "kubernetes.io/service-name";
 
+    pub fn service(object: &Object) -> serde_json::Result<Option<Name>> {
+        #[derive(Default, Deserialize)]
+        struct Tie {
+            #[serde(rename = "kubernetes.io/service-name")]
+            service: Option<String>,
+        }
+        Ok(object.labels_as::<Tie>()?.service.map(|service| Name::new(&object.name.namespace, &service)))
+    }
+
     pub fn parse(json: &str) -> serde_json::Result<Self> {
         #[derive(Deserialize)]
         struct Wire {
@@ -97,12 +110,9 @@ impl Slice {
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub(super) struct Metadata {
-    pub generation: i64,
+struct Metadata {
     #[serde(deserialize_with = "or_default")]
-    pub labels: Labels,
-    #[serde(deserialize_with = "or_default")]
-    pub annotations: Labels,
+    labels: Labels,
     managed_fields: Vec<Write>,
 }
 

@@ -1,30 +1,21 @@
 //! Where each watched object goes in the snapshot. What no webhook depends on is not kept.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use jiff::Timestamp;
-use serde_json::value::RawValue;
 
 use super::{
-    EVENT_NAMESPACE, Snapshot,
+    Snapshot, allowance,
     conversion::Conversion,
-    guards::{Guard, is_twin},
+    guards::{Guard, TWIN_PREFIX, is_twin},
+    interest::{Concern, Interest},
+    object::Object,
     service::{Service, Slice},
-    workload::{Workload, WorkloadId},
+    workload::{Detail, Workload, WorkloadId},
 };
 use crate::{
-    api::{Kind, Labels},
+    api::Kind,
     undo::tracked::TrackedConfiguration,
     webhook::{Backend, Configuration, ConfigurationId, Name, Resource},
 };
-
-/// An object whose body is parsed only if it is wanted, so that one that cannot be fails no list.
-#[derive(Clone, Debug)]
-pub struct Object {
-    pub name: Name,
-    pub labels: Labels,
-    pub json: Box<RawValue>,
-}
 
 /// What an event changed.
 #[derive(Debug)]
@@ -35,85 +26,54 @@ pub enum Change {
     Status,
     /// With the version that was replaced.
     Configuration(ConfigurationId, Box<TrackedConfiguration>),
-    Backend(Name),
+    Service(Name),
+    /// Those of this Service.
+    Endpoints(Name),
+    /// A workload that is kept only in order to wake it.
+    Waiting,
     Other,
 }
 
-/// The Services and namespaces worth keeping, each with the round in which it became so.
-#[derive(Debug, Default)]
-pub struct Interest {
-    pub services: BTreeMap<Name, u64>,
-    pub namespaces: BTreeMap<String, u64>,
-    round: u64,
-    last_service: u64,
-    last_namespace: u64,
+impl Change {
+    pub fn is_structural(&self, snapshot: &Snapshot) -> bool {
+        match self {
+            Self::Status | Self::Endpoints(_) | Self::Waiting => false,
+            Self::Configuration(id, earlier) => snapshot.configurations.get(id).is_none_or(|now| {
+                (&now.original, &now.live.labels, now.record.is_ok())
+                    != (&earlier.original, &earlier.live.labels, earlier.record.is_ok())
+            }),
+            Self::Guard | Self::Service(_) | Self::Other => true,
+        }
+    }
 }
 
-impl Interest {
-    pub fn new(snapshot: &Snapshot) -> Self {
-        let mut interest = Self::default();
-        interest.add_fixed_namespaces(snapshot);
-        interest
-    }
+/// A part of a kind. The default is all of it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Scope {
+    /// Of the kind Namespace, the one of this name.
+    pub namespace: String,
+    /// Of Services and EndpointSlices, those of these Services.
+    pub services: Vec<String>,
+}
 
-    /// They change with the guards and with the platform.
-    fn add_fixed_namespaces(&mut self, snapshot: &Snapshot) {
-        for namespace in fixed_namespaces(snapshot) {
-            self.add_namespace(namespace);
-        }
+#[derive(Debug)]
+pub struct Store {
+    pub interest: Interest,
+    /// The weight of the workloads that have been stored since the allowances were checked.
+    unchecked: usize,
+    /// The workloads that have found no room since this was last emptied.
+    pub dropped: Vec<WorkloadId>,
+}
+
+impl Store {
+    pub fn new(snapshot: &Snapshot) -> Self {
+        Self { interest: Interest::new(snapshot), unchecked: 0, dropped: Vec::new() }
     }
 
     pub fn put_version(&mut self, snapshot: &mut Snapshot, version: String) -> Change {
         snapshot.world.version = version;
-        self.add_fixed_namespaces(snapshot);
+        self.interest.add_fixed_namespaces(snapshot);
         Change::Other
-    }
-
-    /// The round that a list of this resource must have begun in, to have kept all that is wanted.
-    pub fn round_for(&self, resource: Resource) -> u64 {
-        match resource {
-            Resource::SERVICE | Resource::ENDPOINT_SLICE => self.last_service,
-            _ => self.last_namespace,
-        }
-    }
-
-    /// Drops what the webhooks and guards no longer name.
-    pub fn trim(&mut self, snapshot: &mut Snapshot) {
-        let services: BTreeSet<_> = snapshot.backends().filter_map(Backend::service).collect();
-        let mut namespaces = fixed_namespaces(snapshot);
-        namespaces.extend(services.iter().map(|name| name.namespace.as_str()));
-        let agents = snapshot.world.workloads.iter().filter(|(_, workload)| workload.is_node_agent());
-        namespaces.extend(agents.map(|(id, _)| id.name.namespace.as_str()));
-        self.services.retain(|name, _| services.contains(name));
-        self.namespaces.retain(|name, _| namespaces.contains(name.as_str()));
-        let world = &mut snapshot.world;
-        world.services.retain(|name, _| self.services.contains_key(name));
-        world.slices.retain(|name, slices| self.services.contains_key(name) && !slices.is_empty());
-        world.namespaces.retain(|name, _| self.namespaces.contains_key(name));
-        world.workloads.retain(|id, workload| self.keeps(id, workload));
-        snapshot.unsynced.retain(|name| self.services.contains_key(name));
-    }
-
-    fn add_namespace(&mut self, name: &str) {
-        if !self.namespaces.contains_key(name) {
-            self.round += 1;
-            self.last_namespace = self.round;
-            self.namespaces.insert(name.into(), self.round);
-        }
-    }
-
-    fn add_service(&mut self, name: &Name, snapshot: &mut Snapshot) {
-        self.add_namespace(&name.namespace);
-        if !self.services.contains_key(name) {
-            self.round += 1;
-            self.last_service = self.round;
-            self.services.insert(name.clone(), self.round);
-            snapshot.unsynced.insert(name.clone());
-        }
-    }
-
-    fn keeps(&self, id: &WorkloadId, workload: &Workload) -> bool {
-        self.namespaces.contains_key(&id.name.namespace) || workload.lacks_pods || workload.woken
     }
 
     /// Stores an object, and says whether it was kept.
@@ -125,7 +85,7 @@ impl Interest {
         now: Timestamp,
     ) -> serde_json::Result<(bool, Option<Change>)> {
         let (name, json) = (object.name.clone(), object.json.get());
-        let world = &mut snapshot.world;
+        let (world, interest) = (&mut snapshot.world, &mut self.interest);
         let change = match resource {
             Resource::GUARD => {
                 let guard = Guard::parse(json)?;
@@ -137,13 +97,12 @@ impl Interest {
                     _ => Some(Change::Guard),
                 }
             }
-            Resource::SERVICE if self.services.contains_key(&name) => {
+            Resource::SERVICE if interest.has_service(&name) => {
                 let service = Service::parse(json)?;
-                (world.services.insert(name.clone(), service.clone()) != Some(service)).then_some(Change::Backend(name))
+                (world.services.insert(name.clone(), service.clone()) != Some(service)).then_some(Change::Service(name))
             }
-            Resource::ENDPOINT_SLICE => {
-                let service = object.labels.get(Slice::SERVICE).map(|service| Name::new(&name.namespace, service));
-                let Some(service) = service.filter(|service| self.services.contains_key(service)) else {
+            Resource::ENDPOINT_SLICE if interest.concern(&name.namespace) == Some(Concern::Named) => {
+                let Some(service) = Slice::service(object)?.filter(|service| interest.has_service(service)) else {
                     return Ok((false, remove(snapshot, resource, &name)));
                 };
                 let slice = Slice::parse(json)?;
@@ -151,17 +110,17 @@ impl Interest {
                 // It may have been relabelled from another Service.
                 remove(snapshot, resource, &name);
                 snapshot.world.slices.entry(service.clone()).or_default().insert(name.name, slice);
-                (!same).then_some(Change::Backend(service))
+                (!same).then_some(Change::Endpoints(service))
             }
-            Resource::NAMESPACE if self.namespaces.contains_key(&name.name) => {
-                world.namespaces.insert(name.name, object.labels.clone().into());
+            Resource::NAMESPACE if interest.concern(&name.name).is_some() => {
+                world.namespaces.insert(name.name, object.labels()?.into());
                 Some(Change::Other)
             }
             Resource::CRD => {
-                let Some(conversion) = Conversion::parse(&object.labels, json)? else {
+                let Some(conversion) = Conversion::parse(&object.labels()?, json)? else {
                     return Ok((false, remove(snapshot, resource, &name)));
                 };
-                conversion.client.backend.service().into_iter().for_each(|name| self.add_service(name, snapshot));
+                conversion.client.backend.service().into_iter().for_each(|name| interest.add_service(name, snapshot));
                 (snapshot.conversions.insert(name.name, conversion.clone()) != Some(conversion))
                     .then_some(Change::Other)
             }
@@ -169,19 +128,15 @@ impl Interest {
                 let change = route(snapshot);
                 let services: Vec<_> = snapshot.backends().filter_map(Backend::service).cloned().collect();
                 for name in &services {
-                    self.add_service(name, snapshot);
+                    interest.add_service(name, snapshot);
                 }
                 change
             }),
-            Resource::REPLICA_SET | Resource::STATEFUL_SET | Resource::DAEMON_SET => {
-                return Ok(self.put_workload(
-                    snapshot,
-                    WorkloadId { name, resource },
-                    Workload::parse(resource, json)?,
-                ));
+            _ if Workload::KINDS.contains(&resource) => {
+                return self.put_workload(snapshot, WorkloadId { name, resource }, json);
             }
             _ => match kind_of(resource) {
-                Some(_) if is_twin(&name.name, &object.labels) => {
+                Some(_) if name.name.starts_with(TWIN_PREFIX) && is_twin(&name.name, &object.labels()?) => {
                     return Ok((false, remove(snapshot, resource, &name)));
                 }
                 Some(kind) => self.put_configuration(snapshot, Configuration::parse(kind, json)?, now),
@@ -189,7 +144,7 @@ impl Interest {
             },
         };
         if matches!((resource, &change), (_, Some(Change::Guard)) | (Resource::API_SERVICE, Some(_))) {
-            self.add_fixed_namespaces(snapshot);
+            self.interest.add_fixed_namespaces(snapshot);
         }
         Ok((true, change))
     }
@@ -198,24 +153,42 @@ impl Interest {
         &mut self,
         snapshot: &mut Snapshot,
         id: WorkloadId,
-        mut workload: Workload,
-    ) -> (bool, Option<Change>) {
-        let workloads = &mut snapshot.world.workloads;
+        json: &str,
+    ) -> serde_json::Result<(bool, Option<Change>)> {
+        let (workloads, namespace) = (&mut snapshot.world.workloads, &id.name.namespace);
+        let near = self.interest.is_near(namespace);
+        let mut workload = Workload::read(id.resource, json, if near { Detail::Bounded } else { Detail::Slim })?;
         let earlier = workloads.remove(&id);
         // An agent that has lost its pods is still needed.
         workload.has_run |= workload.replicas > 0 && earlier.as_ref().is_some_and(|earlier| earlier.has_run);
         if workload.is_node_agent() {
-            self.add_namespace(&id.name.namespace);
+            // The lookup of its namespace brings its template.
+            self.interest.add_namespace(namespace, Concern::Agent);
         }
-        let near = self.namespaces.contains_key(&id.name.namespace);
+        let any = |test: fn(&Workload) -> bool| earlier.iter().chain([&workload]).any(test);
         // Every rollout in the cluster lacks pods for a moment, which calls for no decision.
-        let news =
-            near || earlier.iter().chain([&workload]).any(|it| it.woken || it.serves_node || it.refused_by.is_some());
-        let kept = self.keeps(&id, &workload);
+        let change = if earlier.as_ref() == Some(&workload) {
+            None
+        } else if near || any(|it| it.serves_node) {
+            Some(Change::Other)
+        } else {
+            any(|it| it.woken || it.refused_by.is_some()).then_some(Change::Waiting)
+        };
+        let kept = self.interest.keeps(namespace, &workload);
         if kept {
-            workloads.insert(id, if near { workload } else { workload.slim() });
+            self.unchecked += workload.weight();
+            workloads.insert(id, workload);
         }
-        (kept, news.then_some(Change::Other))
+        if self.unchecked > allowance::STEP {
+            self.unchecked = 0;
+            for id in allowance::excess(snapshot, &self.interest) {
+                snapshot.world.workloads.remove(&id);
+                let named = self.interest.concern(&id.name.namespace) == Some(Concern::Named);
+                self.interest.crowded.extend(named.then(|| id.name.namespace.clone()));
+                self.dropped.push(id);
+            }
+        }
+        Ok((kept, change))
     }
 
     fn put_configuration(&mut self, snapshot: &mut Snapshot, live: Configuration, now: Timestamp) -> Option<Change> {
@@ -226,25 +199,43 @@ impl Interest {
         }
         let mut tracked = TrackedConfiguration::new(live);
         snapshot.world.api_services.route(&mut tracked);
-        tracked.changed_at =
-            earlier.and_then(|it| if it.live.webhooks == tracked.live.webhooks { it.changed_at } else { Some(now) });
+        if let Some(earlier) = earlier {
+            tracked.follow(earlier, now);
+        }
         for name in tracked.original.iter().filter_map(|webhook| webhook.backend().service()) {
-            self.add_service(name, snapshot);
+            self.interest.add_service(name, snapshot);
         }
         let earlier = snapshot.configurations.insert(id.clone(), tracked);
         Some(earlier.map_or(Change::Other, |earlier| Change::Configuration(id, Box::new(earlier))))
     }
 }
 
-fn fixed_namespaces(snapshot: &Snapshot) -> BTreeSet<&str> {
-    let mut namespaces = snapshot.recovery_namespaces();
-    namespaces.extend([snapshot.home.namespace.as_str(), EVENT_NAMESPACE, "kube-system"]);
-    namespaces
-}
-
 fn route(snapshot: &mut Snapshot) -> Change {
     snapshot.configurations.values_mut().for_each(|tracked| snapshot.world.api_services.route(tracked));
     Change::Other
+}
+
+/// The objects of a kind that the snapshot holds within a scope.
+pub fn names(snapshot: &Snapshot, resource: Resource, Scope { namespace, services }: &Scope) -> Vec<Name> {
+    let (world, bare) = (&snapshot.world, |name: &String| Name::new("", name));
+    let services = services.iter().map(|service| Name::new(namespace, service));
+    let of_kind = |(id, _): (&WorkloadId, &Workload)| (id.resource == resource).then(|| id.name.clone());
+    match (resource, kind_of(resource)) {
+        (_, Some(kind)) => {
+            snapshot.configurations.keys().filter(|id| id.kind == kind).map(|id| bare(&id.name)).collect()
+        }
+        (Resource::GUARD, _) => snapshot.guards.0.keys().map(bare).collect(),
+        (Resource::CRD, _) => snapshot.conversions.keys().map(bare).collect(),
+        (Resource::API_SERVICE, _) => world.api_services.backends.keys().map(bare).collect(),
+        (Resource::SERVICE, _) => services.collect(),
+        (Resource::NAMESPACE, _) => vec![bare(namespace)],
+        (Resource::ENDPOINT_SLICE, _) => {
+            let slices = services.filter_map(|service| world.slices.get(&service)).flat_map(|slices| slices.keys());
+            slices.map(|slice| Name::new(namespace, slice)).collect()
+        }
+        _ if namespace.is_empty() => world.workloads.iter().filter_map(of_kind).collect(),
+        _ => world.workloads_in(namespace).filter_map(of_kind).collect(),
+    }
 }
 
 pub fn remove(snapshot: &mut Snapshot, resource: Resource, name: &Name) -> Option<Change> {
@@ -256,14 +247,17 @@ pub fn remove(snapshot: &mut Snapshot, resource: Resource, name: &Name) -> Optio
         (Resource::GUARD, _) => snapshot.guards.0.remove(&name.name).map(|_| Change::Other),
         (Resource::CRD, _) => snapshot.conversions.remove(&name.name).map(|_| Change::Other),
         (Resource::API_SERVICE, _) => world.api_services.backends.remove(&name.name).map(|_| route(snapshot)),
-        (Resource::SERVICE, _) => world.services.remove(name).map(|_| Change::Backend(name.clone())),
+        (Resource::SERVICE, _) => world.services.remove(name).map(|_| Change::Service(name.clone())),
         (Resource::NAMESPACE, _) => world.namespaces.remove(&name.name).map(|_| Change::Other),
         (Resource::ENDPOINT_SLICE, _) => {
             let nearby = world.slices.range_mut(Name::new(&name.namespace, "")..);
             let mut nearby = nearby.take_while(|(service, _)| service.namespace == name.namespace);
-            nearby.find_map(|(service, slices)| slices.remove(&name.name).map(|_| Change::Backend(service.clone())))
+            nearby.find_map(|(service, slices)| slices.remove(&name.name).map(|_| Change::Endpoints(service.clone())))
         }
-        _ => world.workloads.remove(&WorkloadId { name: name.clone(), resource }).map(|_| Change::Other),
+        _ => world.workloads.remove(&WorkloadId { name: name.clone(), resource }).map(|workload| {
+            let far = !workload.serves_node && !world.namespaces.contains_key(&name.namespace);
+            if far { Change::Waiting } else { Change::Other }
+        }),
     }
 }
 

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, value::RawValue};
 
-use super::service::Metadata;
 use crate::{
-    api::trimmed,
+    api::{Labels, trimmed},
     webhook::{Body, Name, Resource, User, or_default},
 };
 
@@ -18,6 +17,19 @@ pub const WAKE: &str = "webhookguard.io/wake";
 const SECRET_REFERENCES: [&str; 5] =
     ["secret", "secretRef", "secretKeyRef", "nodePublishSecretRef", "imagePullSecrets"];
 const CONFIG_MAP_REFERENCES: [&str; 3] = ["configMap", "configMapRef", "configMapKeyRef"];
+
+/// Parsed, a text of small maps takes fifty times its length. Real pod templates stay far below this.
+const LONGEST_PARSED: usize = 64 << 10;
+
+/// How much of a workload to read.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Detail {
+    Whole,
+    /// Leaves out a template, or its labels, beyond [`LONGEST_PARSED`].
+    Bounded,
+    /// Only what waking it takes.
+    Slim,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct WorkloadId {
@@ -36,7 +48,7 @@ impl WorkloadId {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 #[allow(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Workload {
     /// Its pod template.
@@ -64,9 +76,19 @@ pub struct Workload {
 }
 
 impl Workload {
+    pub const KINDS: [Resource; 3] = [Resource::REPLICA_SET, Resource::STATEFUL_SET, Resource::DAEMON_SET];
+
     pub fn parse(resource: Resource, json: &str) -> serde_json::Result<Self> {
+        Self::read(resource, json, Detail::Whole)
+    }
+
+    pub fn read(resource: Resource, json: &str, detail: Detail) -> serde_json::Result<Self> {
         let Wire { metadata, spec, status } = serde_json::from_str(json)?;
-        let Template { metadata: pod_metadata, spec: pod } = serde_json::from_str(spec.template.get())?;
+        let Template { metadata: PodMetadata { labels }, spec: pod } = serde_json::from_str(spec.template.get())?;
+        let fits = |text: &&RawValue| detail == Detail::Whole || text.get().len() <= LONGEST_PARSED;
+        let labels = labels.filter(fits).map(|text| serde_json::from_str::<Labels>(text.get())).transpose()?;
+        let template = Some(spec.template).filter(|text| detail != Detail::Slim && fits(text));
+        let parsed = template.map_or(Ok(Value::Null), |text| serde_json::from_str(text.get()))?;
         let daemon = resource == Resource::DAEMON_SET;
         let (wanted, present) = if daemon {
             (status.desired_number_scheduled, status.current_number_scheduled)
@@ -76,24 +98,24 @@ impl Workload {
         let active = wanted > 0 || daemon;
         let failure = status.conditions.iter().find(|it| it.r#type == "ReplicaFailure" && it.status == "True");
         let refused_by = failure.and_then(|it| it.message.split_once("failed calling webhook \"")?.1.split_once('"'));
-        let account = pod["serviceAccountName"].as_str().filter(|name| !name.is_empty()).unwrap_or("default");
-        let host_network = pod["hostNetwork"] == true;
+        let account = pod.service_account_name.as_str().filter(|name| !name.is_empty()).unwrap_or("default");
+        let host_network = pod.host_network == true;
         Ok(Self {
-            woken: metadata.annotations.contains_key(WAKE),
+            woken: metadata.annotations.wake.is_some(),
             pod: Body {
-                labels: pod_metadata.labels.into(),
+                labels: labels.unwrap_or_default().into(),
                 account: Some(account.into()),
-                json: active.then(|| Arc::from(spec.template)),
+                json: template.filter(|_| active).map(|text| Arc::from(text.to_owned())),
             },
-            secrets: references(&pod, &SECRET_REFERENCES),
-            config_maps: references(&pod, &CONFIG_MAP_REFERENCES),
+            secrets: references(&parsed["spec"], &SECRET_REFERENCES),
+            config_maps: references(&parsed["spec"], &CONFIG_MAP_REFERENCES),
             host_network,
-            serves_node: daemon && (host_network || pod["priorityClassName"] == "system-node-critical"),
+            serves_node: daemon && (host_network || pod.priority_class_name == "system-node-critical"),
             has_run: status.number_ready > 0,
             replicas: wanted,
             active,
             lacks_pods: present < wanted || (active && status.observed_generation < metadata.generation),
-            failure: failure.map(|condition| trimmed(&condition.message)),
+            failure: failure.filter(|_| detail != Detail::Slim).map(|condition| trimmed(&condition.message)),
             refused_by: refused_by.map(|(name, _)| name.into()),
         })
     }
@@ -104,16 +126,12 @@ impl Workload {
         self.serves_node && self.has_run
     }
 
-    /// Keeps only what waking it takes.
-    #[must_use]
-    pub fn slim(self) -> Self {
-        Self {
-            pod: Body { json: None, ..self.pod },
-            failure: None,
-            secrets: Vec::new(),
-            config_maps: Vec::new(),
-            ..self
-        }
+    /// About how many bytes it takes, in the snapshot and in the plans to wake it.
+    pub fn weight(&self) -> usize {
+        let labels = self.pod.labels.iter().flat_map(|(key, value)| [key, value]);
+        let texts = labels.chain(&self.secrets).chain(&self.config_maps).chain(&self.failure).chain(&self.refused_by);
+        let template = self.pod.json.as_ref().map_or(0, |json| json.get().len());
+        1_800 + template + texts.map(|text| 64 + text.len()).sum::<usize>()
     }
 
     /// As people know it, such as `Deployment shop/web`.
@@ -143,24 +161,57 @@ fn references(value: &Value, fields: &[&str]) -> Vec<String> {
 }
 
 #[derive(Deserialize)]
-struct Wire {
+struct Wire<'a> {
     metadata: Metadata,
-    spec: Spec,
+    #[serde(borrow)]
+    spec: Spec<'a>,
     #[serde(default, deserialize_with = "or_default")]
     status: Status,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Metadata {
+    generation: i64,
+    #[serde(deserialize_with = "or_default")]
+    annotations: Annotations,
+}
+
+#[derive(Default, Deserialize)]
+struct Annotations {
+    #[serde(rename = "webhookguard.io/wake")]
+    wake: Option<IgnoredAny>,
+}
+
 #[derive(Deserialize)]
-struct Spec {
+struct Spec<'a> {
     replicas: Option<i32>,
-    template: Box<RawValue>,
+    #[serde(borrow)]
+    template: &'a RawValue,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Template {
-    metadata: Metadata,
-    spec: Value,
+struct Template<'a> {
+    #[serde(borrow)]
+    metadata: PodMetadata<'a>,
+    #[serde(deserialize_with = "or_default")]
+    spec: PodSpec,
+}
+
+#[derive(Default, Deserialize)]
+struct PodMetadata<'a> {
+    #[serde(borrow)]
+    labels: Option<&'a RawValue>,
+}
+
+/// A manifest can have anything in these.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct PodSpec {
+    service_account_name: Value,
+    host_network: Value,
+    priority_class_name: Value,
 }
 
 #[derive(Default, Deserialize)]

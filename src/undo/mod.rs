@@ -5,4 +5,5 @@ pub mod ownership;
 pub mod patch;
 pub mod record;
 mod scopes;
+pub mod size;
 pub mod tracked;

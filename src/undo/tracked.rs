@@ -44,6 +44,16 @@ impl TrackedConfiguration {
         }
     }
 
+    /// Takes over from an earlier version what has not changed, so that it is stored, and parsed, only once.
+    pub fn follow(&mut self, earlier: &Self, now: jiff::Timestamp) {
+        self.changed_at = if earlier.live.webhooks == self.live.webhooks { earlier.changed_at } else { Some(now) };
+        for ((original, live), same) in self.original.iter_mut().zip(&mut self.live.webhooks).zip(&earlier.original) {
+            for webhook in [original, live].into_iter().filter(|webhook| **webhook == *same) {
+                *webhook = Arc::clone(same);
+            }
+        }
+    }
+
     pub fn entry(&self, webhook: &str) -> Option<&WebhookRecord> {
         self.record.as_ref().ok()?.webhooks.get(webhook)
     }

@@ -61,19 +61,39 @@ impl Condition {
 
     /// `seen_as` is the resource in whose form the webhook asked to see the request.
     pub fn evaluate(&self, request: &Request, seen_as: Resource) -> Match {
-        let program = self.program.get_or_init(|| cel::parse(&self.expression).map(Arc::new));
-        let body = |body: &Option<Body>| body.as_ref().map_or(Value::Null, |body| object(request, seen_as, body));
-        let lookup = |name: &str| match name {
-            "request" => attributes(request, seen_as).into(),
-            "object" => body(&request.object).into(),
-            "oldObject" => body(&request.old_object).into(),
-            _ => cel::Value::Unknown,
-        };
-        match program.as_ref().and_then(|program| cel::evaluate(program, &lookup)) {
+        let lookup = |name: &str| variable(request, seen_as, name).into();
+        match self.program().and_then(|program| cel::evaluate(program, &lookup)) {
             Some(true) => Match::Yes,
             Some(false) => Match::No,
             None => Match::Undecided,
         }
+    }
+
+    fn program(&self) -> Option<&cel::Expression> {
+        self.program.get_or_init(|| cel::parse(&self.expression).map(Arc::new)).as_deref()
+    }
+}
+
+/// Many requests, on which a condition is evaluated at once.
+pub struct Requests<'a>(cel::Inputs<'a>);
+
+impl<'a> Requests<'a> {
+    pub fn new(all: Vec<&'a Request>) -> Self {
+        Self(cel::Inputs::new(all.len(), move |i, name| variable(all[i], all[i].resource, name)))
+    }
+
+    pub fn evaluate(&self, condition: &Condition) -> cel::Truths {
+        condition.program().map_or_else(|| self.0.constant(None), |program| self.0.evaluate(program))
+    }
+}
+
+fn variable(request: &Request, seen_as: Resource, name: &str) -> Value {
+    let body = |body: &Option<Body>| body.as_ref().map_or(Value::Null, |body| object(request, seen_as, body));
+    match name {
+        "request" => attributes(request, seen_as),
+        "object" => body(&request.object),
+        "oldObject" => body(&request.old_object),
+        _ => UNKNOWN.into(),
     }
 }
 

@@ -11,7 +11,8 @@ mod request;
 
 use std::{fmt, sync::Arc};
 
-pub use conditions::{Condition, MOST_CONDITIONS};
+pub use cel::Truths;
+pub use conditions::{Condition, MOST_CONDITIONS, Requests};
 pub use configuration::{Configuration, ConfigurationId, Manager, WebhookId};
 pub use matching::{Match, pattern_fits};
 pub use request::{Body, Operation, Request, Resource, User};

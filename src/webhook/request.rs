@@ -112,6 +112,13 @@ pub struct Body {
     pub json: Option<Arc<RawValue>>,
 }
 
+impl PartialEq for Body {
+    fn eq(&self, other: &Self) -> bool {
+        let texts = [self, other].map(|body| body.json.as_deref().map(RawValue::get));
+        (&self.labels, &self.account, texts[0]) == (&other.labels, &other.account, texts[1])
+    }
+}
+
 impl Body {
     pub fn labelled(labels: impl Into<Arc<Labels>>) -> Self {
         Self { labels: labels.into(), ..Self::default() }

@@ -120,10 +120,10 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<ExitCode
 
 fn print_fix(audit: &Audit, findings: &[Finding], form: Fix) -> anyhow::Result<()> {
     let prescription = Prescription::new(audit, findings);
-    terminal::print(&match form {
-        Fix::Kustomize => prescription.kustomize()?,
-        Fix::Guard => prescription.guards()?,
-    })?;
+    match form {
+        Fix::Kustomize => prescription.kustomize().try_for_each(|piece| terminal::print(&piece?))?,
+        Fix::Guard => terminal::print(&prescription.guards()?)?,
+    }
     // An unguarded webhook is no longer risky once its other findings are cured.
     let open = || findings.iter().filter(|it| !it.accepted && it.severity > Severity::Info && it.check != "unguarded");
     for Finding { check, webhook, configuration, fix, .. } in open().filter(|finding| !finding.is_curable()) {

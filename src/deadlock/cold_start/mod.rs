@@ -14,12 +14,15 @@ use super::{graph::BlockGraph, harm, operator_needs::Needs};
 use crate::{
     api::{Action, GuardSpec, Kind, Mode, When, some},
     exemption::{Exemption, Extent, Stage, narrowing::narrow},
+    health::verdict::Endpoints,
     snapshot::Snapshot,
-    webhook::{Match, Request, Resource, WebhookId},
+    webhook::{Condition, Match, Request, Resource, WebhookId},
 };
 
 const OBSTACLES_NAMED: usize = 4;
 const CHANGES_NAMED: usize = 12;
+/// Of a webhook and a backend that it may block. The simulation holds them all.
+const MOST_PAIRS: usize = 200_000;
 const ON_HOST_NETWORK: &str = "run the operator on the host network";
 const TOO_MANY: &str =
     "too many backends block one another for their return to be worked out; see `webhook-guard audit`";
@@ -28,6 +31,9 @@ const TOO_MANY: &str =
 /// The standing edits of the webhooks in `kept_by_owner` are not the operator's to place.
 pub fn advice(snapshot: &Snapshot, graph: &BlockGraph, kept_by_owner: &BTreeSet<WebhookId>) -> Option<String> {
     let gates = Gate::all(snapshot, graph);
+    if gates.iter().flat_map(|gate| graph.suspects(gate.webhook())).nth(MOST_PAIRS).is_some() {
+        return Some(TOO_MANY.into());
+    }
     let simulate = |operator| Simulation::new(snapshot, graph, &gates, operator).run();
     let Some(as_installed) = simulate(Needs::new(snapshot)) else { return Some(TOO_MANY.into()) };
     as_installed.obstacles.first()?;
@@ -49,6 +55,24 @@ pub fn advice(snapshot: &Snapshot, graph: &BlockGraph, kept_by_owner: &BTreeSet<
         None => format!("To cure that, {}.", list(plan)),
     };
     Some(format!("{}. {cure}", some(obstacles, OBSTACLES_NAMED, "; ")))
+}
+
+/// All that [`advice`] reads of what endpoints and our own edits can change.
+pub fn circumstances(snapshot: &Snapshot) -> Vec<[bool; 4]> {
+    let mut steps = snapshot.guards.0.values().flat_map(|guard| &guard.spec).flat_map(|spec| &spec.steps);
+    let standing = steps.any(|step| step.when == When::Always);
+    let stranded = snapshot.world.workloads.values().any(|workload| workload.serves_node && workload.lacks_pods);
+    let each = snapshot.configurations.values().flat_map(|tracked| {
+        tracked.live.webhooks.iter().map(move |live| {
+            [
+                live.condition(Condition::OPERATOR).is_some(),
+                standing && live.condition(Condition::RECOVERY).is_some(),
+                standing && tracked.entry(&live.name).is_some_and(|entry| !entry.fields.is_empty()),
+                stranded && matches!(Endpoints::of(&snapshot.world, live.backend()), Endpoints::Down(..)),
+            ]
+        })
+    });
+    each.collect()
 }
 
 /// How many changes weaken a webhook while it is healthy.

@@ -1,6 +1,9 @@
 //! Keeps the PodDisruptionBudgets. Their watch is apart from the snapshot, so no edit ever waits for it.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -8,13 +11,13 @@ use crate::{
     api::{Problem, Stall},
     engine::{
         Core,
-        messages::{Effect, Failure, Note, Operation, WatchEvent, Write},
+        messages::{Effect, Failure, Note, Operation, Start, WatchEvent, Write},
     },
     plan::{
-        budgets::{Budget, BudgetWrite, writes},
+        budgets::{Budget, BudgetWrite, namespaces, writes},
         clock::Clock,
     },
-    snapshot::store::Object,
+    snapshot::object::Object,
     webhook::{Name, Resource},
 };
 
@@ -24,9 +27,15 @@ const BACKOFF: [i64; 6] = [1, 2, 4, 8, 15, 30];
 const MEMORY: SignedDuration = SignedDuration::from_mins(1);
 const AT_ONCE: usize = 4;
 const WATCH_RETRY: Duration = Duration::from_secs(2);
+/// Elsewhere than beside a backend, a budget of ours is kept only to be deleted. A tenant can forge one, so
+/// this bounds their number, and the bytes of each.
+const STRAYS: (usize, usize) = (512, 8 << 10);
 
 #[derive(Default)]
 pub struct BudgetWriter {
+    /// Those of which every budget is kept.
+    namespaces: BTreeSet<String>,
+    started: bool,
     live: BTreeMap<Name, Budget>,
     /// Whether `live` is complete and current.
     fresh: bool,
@@ -44,8 +53,15 @@ struct Attempt {
 }
 
 impl BudgetWriter {
-    pub fn start(core: &mut Core) {
-        core.effects.push(Effect::List(Resource::BUDGET, Duration::ZERO));
+    /// Lists afresh when a guard asks for a budget in a new namespace.
+    pub fn follow(&mut self, core: &mut Core) {
+        let wanted = namespaces(&core.snapshot);
+        if !std::mem::replace(&mut self.started, true) || !wanted.is_subset(&self.namespaces) {
+            self.fresh = false;
+            core.effects.push(Effect::Watch(Resource::BUDGET, Start::WithList, Duration::ZERO));
+        }
+        self.live.retain(|name, budget| wanted.contains(&name.namespace) || budget.guard().is_some());
+        self.namespaces = wanted;
     }
 
     /// Starts the writes that are due, and gives each guard's trouble by its name.
@@ -99,7 +115,7 @@ impl BudgetWriter {
                     error: error.clone(),
                     quiet: true,
                 });
-                core.effects.push(Effect::List(Resource::BUDGET, WATCH_RETRY));
+                core.effects.push(Effect::Watch(Resource::BUDGET, Start::WithList, WATCH_RETRY));
                 let forbidden = (*status == Some(403))
                     .then(|| "no permission to list and watch poddisruptionbudgets: apply the shipped RBAC".into());
                 std::mem::replace(&mut self.forbidden, forbidden) != self.forbidden
@@ -108,7 +124,12 @@ impl BudgetWriter {
     }
 
     fn store(&mut self, core: &mut Core, Object { name, json, .. }: &Object) -> bool {
+        let near = self.namespaces.contains(&name.namespace);
+        if !near && (json.get().len() > STRAYS.1 || self.strays() >= STRAYS.0) {
+            return false;
+        }
         match serde_json::from_str::<Budget>(json.get()) {
+            Ok(budget) if !near && budget.guard().is_none() => self.live.remove(name).is_some(),
             Ok(budget) => self.live.insert(name.clone(), budget.clone()) != Some(budget),
             Err(error) => {
                 core.note(Note::Unreadable {
@@ -119,6 +140,10 @@ impl BudgetWriter {
                 false
             }
         }
+    }
+
+    fn strays(&self) -> usize {
+        self.live.keys().filter(|name| !self.namespaces.contains(&name.namespace)).count()
     }
 
     pub fn written(&mut self, core: &mut Core, name: &Name, result: &Result<(), Failure>, now: Timestamp) {

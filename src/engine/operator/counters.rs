@@ -46,7 +46,7 @@ impl CounterReader {
         let periods = rows.iter().filter(|row| row.probe.enabled).map(|row| row.probe.review_period.0);
         let Some(period) = periods.min() else { return };
         let wait = if self.prompted { SPACING } else { period.max(SPACING) };
-        let editing = core.planner.states.values().any(|state| state.pacing.in_flight);
+        let editing = core.planner.editing();
         if !self.in_flight && !editing && (clock.now < self.sent || clock.passed(self.sent, wait)) {
             (self.sent, self.in_flight, self.prompted) = (clock.now, true, false);
             core.effects.push(Effect::ReadCounters);

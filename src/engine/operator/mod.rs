@@ -1,21 +1,22 @@
 //! The operator's role: edit as the guards say, keep budgets, and report.
 
+mod analysis;
 mod budgets;
 mod counters;
 mod events;
 mod reporter;
 
-use std::collections::BTreeSet;
-
 use jiff::Timestamp;
 
-use self::{budgets::BudgetWriter, counters::CounterReader, events::EventQueue, reporter::Reporter};
+use self::{
+    analysis::Analysis, budgets::BudgetWriter, counters::CounterReader, events::EventQueue, reporter::Reporter,
+};
 use super::{
     Core, Role,
     messages::{Input, Note, Write},
 };
 use crate::{
-    deadlock::{cold_start, graph::BlockGraph, operator_needs::Needs},
+    deadlock::operator_needs::Needs,
     health::verdict::Verdict,
     plan::clock::Clock,
     report::{
@@ -23,7 +24,7 @@ use crate::{
         conversions::{self, ConversionRow},
         status::Facts,
     },
-    webhook::{Backend, ConfigurationId, Resource, WebhookId},
+    webhook::{Backend, ConfigurationId, Resource},
 };
 
 #[derive(Default)]
@@ -38,20 +39,7 @@ pub struct Operator {
     budgets: BudgetWriter,
 }
 
-/// What is worked out from the whole snapshot, and kept until that changes.
-#[derive(Default)]
-struct Analysis {
-    revision: u64,
-    kept_by_owner: BTreeSet<WebhookId>,
-    graph: BlockGraph,
-    cold_start: Option<String>,
-}
-
 impl Role for Operator {
-    fn start(&mut self, core: &mut Core) {
-        BudgetWriter::start(core);
-    }
-
     fn decide(&mut self, core: &mut Core, clock: &Clock) {
         for (id, patch) in core.planner.decide(&core.snapshot, clock) {
             core.edit(id, patch, clock);
@@ -59,9 +47,10 @@ impl Role for Operator {
         core.wake_due(clock);
     }
 
-    /// Half a picture would report webhooks as gone.
+    /// Half a picture would report webhooks as gone, or a cold start as safe.
     fn report(&mut self, core: &mut Core, clock: &Clock) {
-        if core.snapshot.complete() && !core.causes.awaited(clock) {
+        let agents_known = !core.snapshot.unsearched.contains(&Resource::DAEMON_SET);
+        if core.snapshot.complete() && agents_known && !core.causes.awaited(clock) {
             self.tell(core, clock);
         }
     }
@@ -111,16 +100,12 @@ impl Role for Operator {
 impl Operator {
     fn tell(&mut self, core: &mut Core, clock: &Clock) {
         let snapshot = &core.snapshot;
-        let kept_by_owner = core.planner.kept_by_owner();
-        if (self.analysis.revision, &self.analysis.kept_by_owner) != (core.revision, &kept_by_owner) {
-            // Two graphs at once would show in the peak memory.
-            self.analysis = Analysis::default();
-            let graph = BlockGraph::new(&snapshot.world, snapshot.configurations.values().flat_map(|it| &it.original));
-            let cold_start = cold_start::advice(snapshot, &graph, &kept_by_owner);
-            self.analysis = Analysis { revision: core.revision, kept_by_owner, graph, cold_start };
-        }
+        self.analysis.refresh(core);
+        // Two whole sets of rows would show in the peak memory.
+        self.rows.retain(|row| row.outage.is_some());
+        self.rows.shrink_to_fit();
         let cause = |backend: &Backend, verdict: &Verdict| core.causes.of(snapshot, backend, verdict);
-        let mut rows = report::rows(snapshot, &core.planner, &self.analysis.graph, cause, clock.now);
+        let mut rows = report::rows(snapshot, &core.planner, &self.analysis.deadlocks, cause, clock.now);
         self.conversions = conversions::rows(snapshot, &core.planner.findings, cause, clock.now);
         self.counters.follow(core, &rows, clock);
         let calls = &self.counters.calls;
@@ -133,6 +118,7 @@ impl Operator {
         changes.started.into_iter().for_each(|action| core.note(Note::Tripped(action)));
         changes.ended.into_iter().for_each(|since| core.note(Note::OutageEnded(clock.now.duration_since(since))));
         self.rows = rows;
+        self.budgets.follow(core);
         let problems = &self.budgets.keep(core, clock);
         let unlisted: Vec<_> = core.watches.refused().chain(core.causes.refused.then_some(Resource::POD)).collect();
         let facts = Facts {

@@ -11,7 +11,7 @@ use crate::{
     api::Reason,
     engine::{
         Engine,
-        messages::{Effect, Failure, Input, Probe, Ticket, WatchEvent, Write},
+        messages::{Effect, Failure, Input, Lookup, Probe, Start, Ticket, WatchEvent, Write},
         operator::Operator,
     },
     health::{
@@ -43,7 +43,9 @@ pub enum Delivery {
     /// Only if it is still the engine's deadline.
     Deadline,
     /// Here and below, only if that watch has not been replaced.
-    List(Resource, u32),
+    List(Resource, u32, Start),
+    LookUp(Lookup, u32),
+    Found(Lookup, u32, Vec<WatchEvent>),
     Watched(Resource, u32, WatchEvent),
     Write(Write),
     Probe(Ticket, Probe),
@@ -159,18 +161,36 @@ impl World {
         }
     }
 
-    fn list(&mut self, number: usize, resource: Resource) {
+    fn list(&mut self, number: usize, resource: Resource, start: Start) {
         if self.suffers(number, Trouble::CutOff) {
             return self.lose_watch(number, resource, None);
         }
         let age = if self.suffers(number, Trouble::LostWatch) { self.random.random_range(0..LATENESS) } else { 0 };
         let changes = self.server.log(resource).partition_point(|change| change.at <= (self.now - age).max(0));
-        let objects = self.server.list(resource, changes).into_iter().map(WatchEvent::Stored);
+        let objects = self
+            .server
+            .list(resource, changes)
+            .into_iter()
+            .filter(|_| start == Start::WithList)
+            .map(WatchEvent::Stored);
         for event in [WatchEvent::ListStarted].into_iter().chain(objects).chain([WatchEvent::ListEnded]) {
             self.watched(number, resource, event);
         }
         self.replicas[number].watches.entry(resource).or_default().sent = Some(changes);
         self.notify_watches();
+    }
+
+    /// Its answer can overtake the watch, or be overtaken by it.
+    fn look_up(&mut self, number: usize, lookup: Lookup, watch: u32) {
+        let found = self.server.look_up(lookup.resource, &lookup.scope).into_iter().map(WatchEvent::Stored);
+        let events = if self.suffers(number, Trouble::CutOff) {
+            vec![WatchEvent::Lost(None, "lost".into())]
+        } else {
+            found.chain([WatchEvent::ListEnded]).collect()
+        };
+        let late = self.suffers(number, Trouble::Late) || self.suffers(number, Trouble::LostWatch);
+        let wait = if late && self.random.random() { self.random.random_range(1..LATENESS / 4) } else { self.hop() };
+        self.send(number, wait, Delivery::Found(lookup, watch, events));
     }
 
     /// A write that is on its way arrives even if its sender has died.
@@ -189,7 +209,13 @@ impl World {
             _ if replica.life != life => {}
             Delivery::Input(input) => self.handle(number, input),
             Delivery::Deadline if replica.deadline == self.now => self.handle(number, Input::Time),
-            Delivery::List(resource, watch) if current(resource, watch) => self.list(number, resource),
+            Delivery::List(resource, watch, start) if current(resource, watch) => self.list(number, resource, start),
+            Delivery::LookUp(lookup, watch) if current(lookup.resource, watch) => self.look_up(number, lookup, watch),
+            Delivery::Found(Lookup { resource, serial, .. }, watch, events) if current(resource, watch) => {
+                for event in events {
+                    self.handle(number, Input::Found(resource, serial, event));
+                }
+            }
             Delivery::Watched(resource, watch, event) if current(resource, watch) => {
                 self.handle(number, Input::Watch(resource, event));
             }
@@ -219,11 +245,15 @@ impl World {
             }
             let hop = self.hop();
             match effect {
-                Effect::List(resource, wait) => {
+                Effect::Watch(resource, start, wait) => {
                     let watch = self.replicas[number].watches.entry(resource).or_default();
                     *watch = Watch { number: watch.number + 1, ..Watch::default() };
-                    let list = Delivery::List(resource, watch.number);
+                    let list = Delivery::List(resource, watch.number, start);
                     self.send(number, hop + Time::try_from(wait.as_millis()).unwrap(), list);
+                }
+                Effect::LookUp(lookup, wait) => {
+                    let watch = self.replicas[number].watches[&lookup.resource].number;
+                    self.send(number, hop + Time::try_from(wait.as_millis()).unwrap(), Delivery::LookUp(lookup, watch));
                 }
                 Effect::Write(write) => self.send(number, hop, Delivery::Write(write)),
                 Effect::Probe(of, probe) => self.send(number, hop, Delivery::Probe(of, probe)),

@@ -3,14 +3,12 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Time;
 use crate::{
-    api::Labels,
     engine::messages::Failure,
-    snapshot::store::Object,
+    snapshot::{object::Object, service::Slice, store::Scope},
     webhook::{Name, Resource},
 };
 
@@ -52,8 +50,9 @@ impl Server {
     }
 
     pub fn delete(&mut self, resource: Resource, name: &Name, at: Time) {
-        if let Some(object) = self.objects.remove(&(resource, name.clone())) {
+        if let Some(mut object) = self.objects.remove(&(resource, name.clone())) {
             self.version += 1;
+            object["metadata"]["resourceVersion"] = json!(self.version.to_string());
             self.announce(resource, &object, true, at);
         }
     }
@@ -81,11 +80,21 @@ impl Server {
         last.into_values().filter(|change| !change.deleted).map(|change| change.object.clone()).collect()
     }
 
+    pub fn look_up(&self, resource: Resource, Scope { namespace, services }: &Scope) -> Vec<Object> {
+        let mut objects = self.list(resource, self.log(resource).len());
+        objects.retain(|object| match resource {
+            Resource::NAMESPACE => object.name.name == *namespace,
+            _ if !namespace.is_empty() && object.name.namespace != *namespace => false,
+            Resource::SERVICE => services.contains(&object.name.name),
+            Resource::ENDPOINT_SLICE => services.contains(&Slice::service(object).unwrap().unwrap().name),
+            _ => true,
+        });
+        objects
+    }
+
     fn announce(&mut self, resource: Resource, object: &Value, deleted: bool, at: Time) -> Name {
-        let metadata = &object["metadata"];
-        let name = Name::new(metadata["namespace"].as_str().unwrap_or_default(), metadata["name"].as_str().unwrap());
-        let labels = Labels::deserialize(&metadata["labels"]).unwrap_or_default();
-        let object = Object { name: name.clone(), labels, json: serde_json::value::to_raw_value(object).unwrap() };
+        let object: Object = serde_json::from_str(&object.to_string()).unwrap();
+        let name = object.name.clone();
         self.logs.entry(resource).or_default().push(Change { at, object, deleted });
         name
     }

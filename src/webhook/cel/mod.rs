@@ -5,10 +5,12 @@
 //! has no value for "unknown". Here depth and work are bounded, and whatever is malformed,
 //! unsupported, unknown, an error or too costly has no value at all.
 
+mod bulk;
 mod evaluate;
 mod syntax;
 mod value;
 
+pub use bulk::{Inputs, Truths};
 pub use evaluate::evaluate;
 pub use syntax::{Expression, parse};
 pub use value::Value;

@@ -41,7 +41,7 @@ pub fn name(backend: usize) -> String {
     format!("hook-{backend}")
 }
 
-fn namespace(backend: usize) -> String {
+pub fn namespace(backend: usize) -> String {
     format!("fleet-{}", backend / IN_A_NAMESPACE)
 }
 
@@ -160,7 +160,8 @@ fn observe(api: &Api) -> mpsc::Receiver<(usize, bool, Instant)> {
     let watch = watcher(configurations, watcher::Config::default()).applied_objects();
     runtime().spawn(watch.try_for_each(move |version| {
         let (seen, webhook) = (Instant::now(), &version.webhooks.as_ref().unwrap()[0]);
-        let edited = webhook.failure_policy.as_deref() == Some("Ignore") || webhook.match_conditions.is_some();
+        let edited = webhook.failure_policy.as_deref() == Some("Ignore")
+            || webhook.match_conditions.iter().flatten().any(|it| it.name.starts_with("webhookguard.io/"));
         if let Some(number) = version.name_any().strip_prefix("hook-") {
             _ = sender.send((number.parse().unwrap(), edited, seen));
         }

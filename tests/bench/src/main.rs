@@ -4,6 +4,8 @@
 
 mod audit;
 mod commands;
+mod conditions;
+mod crowd;
 mod deadlock;
 mod fleet;
 mod floor;
@@ -15,19 +17,25 @@ mod report;
 mod rest;
 mod soak;
 mod storm;
+mod tenants;
 mod usage;
+mod wide;
 
 use std::{env, path::PathBuf, process::ExitCode, time::Instant};
 
 use testbed::{Cluster, in_sandbox, sandboxed};
 
 /// All but the last run by default.
-const MEASURES: [(&str, fn()); 9] = [
+const MEASURES: [(&str, fn()); 13] = [
     ("reaction", reaction::beside_floor),
     ("scale", reaction::at_scale),
     ("storm", storm::measure),
     ("deadlock", deadlock::measure),
     ("memory", memory::measure),
+    ("tenants", tenants::measure),
+    ("crowd", crowd::measure),
+    ("conditions", conditions::measure),
+    ("wide", wide::measure),
     ("rest", rest::measure),
     ("audit", audit::measure),
     ("commands", commands::measure),

@@ -23,7 +23,7 @@ const LARGE: usize = 2_000;
 const TURNS: usize = 10;
 
 /// Loses the backends one after another, and then brings them all back.
-fn turn(fleet: &mut Fleet) -> Vec<f64> {
+pub fn turn(fleet: &mut Fleet) -> Vec<f64> {
     let sample = |backend: usize| {
         // Uneven, so that samples do not fall in step with what the last one set off.
         sleep(Duration::from_millis(70 + backend as u64 * 17 % 60));

@@ -10,7 +10,7 @@ use crate::{
     floor,
 };
 
-const GUARD: &str = "bench";
+pub const GUARD: &str = "bench";
 
 pub enum Reactor {
     Operator(Operator),

@@ -11,6 +11,18 @@ pub fn peak_mib(process: &Process) -> f64 {
     status(process, "VmHWM:") / 1024.0
 }
 
+/// Once it has nearly stopped working, as it does when its lists have ended.
+pub fn settled_peak_mib(process: &Process) -> f64 {
+    loop {
+        let before = cpu_time(process);
+        std::thread::sleep(Duration::from_secs(3));
+        process.assert_running();
+        if cpu_time(process).saturating_sub(before) < Duration::from_millis(30) {
+            return peak_mib(process);
+        }
+    }
+}
+
 /// Leaves out the binary's own pages: the kernel may drop them, which would hide a leak.
 pub fn heap_and_stack_mib(process: &Process) -> f64 {
     (status(process, "RssAnon:") + status(process, "VmSwap:")) / 1024.0

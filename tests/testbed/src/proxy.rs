@@ -1,11 +1,18 @@
 //! An unreliable network between one operator and the real API server.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicUsize, Ordering},
+};
 
 use anyhow::Result;
 use http::{Request, Response, header};
-use http_body_util::BodyExt;
-use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
+use hyper::{
+    body::{Bytes, Incoming},
+    server::conn::http1,
+    service::service_fn,
+};
 use hyper_util::rt::TokioIo;
 use kube::{Client, client::Body};
 use serde_json::{Value, json};
@@ -38,6 +45,7 @@ struct Shared {
     /// The rule, and how many faults it has asked for.
     rule: Mutex<(Rule, usize)>,
     silence: watch::Sender<()>,
+    bytes: [AtomicUsize; 2],
 }
 
 impl Proxy {
@@ -49,6 +57,7 @@ impl Proxy {
             upstream: Api::with_token(cluster.install()).client(),
             rule: Mutex::new((Box::new(|_| None), 0)),
             silence: watch::Sender::new(()),
+            bytes: Default::default(),
         });
         runtime().spawn(shared.clone().serve(listener));
         let server = format!("http://{address}");
@@ -76,6 +85,11 @@ impl Proxy {
         self.shared.rule.lock().unwrap().1
     }
 
+    /// In the bodies of all answers so far: those about objects, and those of `/metrics`.
+    pub fn bytes(&self) -> [usize; 2] {
+        self.shared.bytes.each_ref().map(|bytes| bytes.load(Ordering::Relaxed))
+    }
+
     /// Leaves every connection that exists now open and silent for ever. New ones work.
     pub fn silence(&self) {
         self.shared.silence.send_replace(());
@@ -88,7 +102,7 @@ impl Shared {
             let (shared, mut silence) = (self.clone(), self.silence.subscribe());
             stream.set_nodelay(true).unwrap();
             tokio::spawn(async move {
-                let service = service_fn(|request| shared.answer(request));
+                let service = service_fn(|request| shared.clone().count(request));
                 let mut connection =
                     std::pin::pin!(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
                 tokio::select! {
@@ -98,6 +112,17 @@ impl Shared {
                 }
             });
         }
+    }
+
+    async fn count(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<UnsyncBoxBody<Bytes, kube::Error>>> {
+        let kind = usize::from(request.uri().path() == "/metrics");
+        Ok(self.answer(request).await?.map(|body| {
+            let counted = body.map_frame(move |frame| {
+                self.bytes[kind].fetch_add(frame.data_ref().map_or(0, Bytes::len), Ordering::Relaxed);
+                frame
+            });
+            counted.boxed_unsync()
+        }))
     }
 
     async fn answer(&self, request: Request<Incoming>) -> Result<Response<Body>> {

@@ -1,0 +1,78 @@
+//! Lists whose objects are handed on one at a time, as they arrive.
+
+use std::pin::Pin;
+
+use futures::{AsyncBufRead, AsyncBufReadExt, Stream, StreamExt, TryStreamExt, stream::try_unfold};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
+use kube::{Client, api::ListParams, core::Request};
+use serde::Deserialize;
+
+use super::{client::api, items::Items};
+use crate::{snapshot::object::Object, webhook::Resource};
+
+/// The API server holds a page whole.
+const PAGE: u32 = 200;
+/// A CRD can take a megabyte.
+const CRD_PAGE: u32 = 10;
+
+pub enum Listed {
+    Object(Object),
+    /// The last of a list, or of a page.
+    End(ListMeta),
+}
+
+/// An empty namespace means the whole cluster.
+pub fn list(
+    client: &Client,
+    resource: Resource,
+    namespace: &str,
+    selectors: ListParams,
+) -> impl Stream<Item = kube::Result<Listed>> + use<> {
+    let (client, request) = (client.clone(), Request::new(api(client, resource, namespace).resource_url()));
+    let first = selectors.limit(if resource == Resource::CRD { CRD_PAGE } else { PAGE });
+    let page = move |parameters: &ListParams| page(client.clone(), request.list(parameters)).boxed();
+    try_unfold((page(&first), first, page), async |(mut current, parameters, page)| {
+        loop {
+            match current.try_next().await? {
+                Some(Listed::End(ListMeta { continue_: Some(token), .. })) if !token.is_empty() => {
+                    current = page(&parameters.clone().continue_token(&token));
+                }
+                listed => return Ok(listed.map(|listed| (listed, (current, parameters, page)))),
+            }
+        }
+    })
+}
+
+fn page(
+    client: Client,
+    request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
+) -> impl Stream<Item = kube::Result<Listed>> {
+    #[derive(Deserialize)]
+    struct Envelope {
+        metadata: ListMeta,
+    }
+    let body = async move { client.request_stream(request.map_err(kube::Error::BuildRequest)?).await };
+    let items = |body| {
+        let body: Pin<Box<dyn AsyncBufRead + Send>> = Box::pin(body);
+        try_unfold(Some((body, Items::default())), async |reading| {
+            let Some((mut body, mut items)) = reading else { return Ok(None) };
+            loop {
+                let bytes = body.fill_buf().await.map_err(kube::Error::ReadEvents)?;
+                if bytes.is_empty() {
+                    let Envelope { metadata } = parse(items.envelope())?;
+                    return Ok(Some((Listed::End(metadata), None)));
+                }
+                let (taken, item) = items.read(bytes);
+                body.consume_unpin(taken);
+                if let Some(item) = item {
+                    return Ok(Some((Listed::Object(parse(&item)?), Some((body, items)))));
+                }
+            }
+        })
+    };
+    futures::stream::once(body).map_ok(items).try_flatten()
+}
+
+fn parse<T: serde::de::DeserializeOwned>(json: &[u8]) -> kube::Result<T> {
+    serde_json::from_slice(json).map_err(kube::Error::SerdeError)
+}

@@ -1,0 +1,102 @@
+//! What to leave out when the edits would make a configuration too large to store.
+
+use std::sync::Arc;
+
+use super::assessment::Assessment;
+use crate::{
+    api::{Problem, Stall},
+    deadlock::{repair::Repair, system::heartbeats},
+    exemption::{Exemption, Setting},
+    snapshot::Snapshot,
+    undo::{patch::Wanted, size::Size, tracked::TrackedConfiguration},
+    webhook::Condition,
+};
+
+/// Edits that the backend's return does not need stop here, which leaves the owner room for its own.
+const COMFORTABLE: Size = Size { object: 1 << 20, annotations: 192 << 10 };
+
+/// Cuts `wanted` down, if it has to, and gives each webhook that loses by it a problem.
+///
+/// Those that block their backend's return come first, with a short exemption for just that. Then as many as fit get
+/// all their edits, starting with those that block the cluster's heartbeats.
+pub fn cut(snapshot: &Snapshot, tracked: &TrackedConfiguration, wanted: &mut [Wanted], assessed: &mut [Assessment]) {
+    let size = |i: usize, wanted: &Wanted| Size::of(wanted, &tracked.original[i]);
+    let total = |all: &[Wanted]| {
+        all.iter().enumerate().map(|(i, it)| size(i, it)).sum::<Size>() + Size::around_webhooks(tracked)
+    };
+    let unedited = || wanted.iter().zip(&tracked.original).all(|(wanted, original)| wanted.webhook == *original);
+    if unedited() || total(wanted).fits(Size::LIMIT) {
+        return;
+    }
+    let mut chosen: Vec<_> = wanted.iter().enumerate().map(|(i, wanted)| only_manual(wanted, tracked, i)).collect();
+    let mut used = total(&chosen);
+    let mut choose = |i: usize, choice: Wanted, limit: Size| {
+        let with = used.less(size(i, &chosen[i])) + size(i, &choice);
+        if with.fits(limit) {
+            (used, chosen[i]) = (with, choice);
+        }
+    };
+    let shorts: Vec<_> = wanted.iter().enumerate().map(|(i, wanted)| short(snapshot, tracked, i, wanted)).collect();
+    for (i, short) in shorts.iter().enumerate() {
+        if let Some(short) = short {
+            choose(i, short.clone(), Size::LIMIT);
+        }
+    }
+    let heartbeats = heartbeats(&snapshot.world);
+    let mut order: Vec<_> = (0..wanted.len()).collect();
+    order.sort_by_cached_key(|&i| {
+        let stops_heartbeats = heartbeats.iter().any(|request| tracked.original[i].may_refuse(request));
+        (wanted[i].outage.is_none(), !stops_heartbeats, shorts[i].is_none())
+    });
+    for i in order {
+        choose(i, wanted[i].clone(), COMFORTABLE);
+    }
+
+    let lose: Vec<_> = (0..wanted.len()).filter(|&i| chosen[i].webhook != wanted[i].webhook).collect();
+    let blockers = || lose.iter().filter(|&&i| shorts[i].is_some());
+    let problem = problem(lose.len(), blockers().count(), blockers().filter(|&&i| chosen[i].outage.is_none()).count());
+    for i in lose {
+        assessed[i].problem.get_or_insert_with(|| problem.clone());
+    }
+    wanted.clone_from_slice(&chosen);
+}
+
+/// What a person has placed is there already, and stays.
+fn only_manual(wanted: &Wanted, tracked: &TrackedConfiguration, i: usize) -> Wanted {
+    let mut webhook = Arc::clone(&tracked.original[i]);
+    for (name, edit) in [(Condition::RECOVERY, &wanted.rescue), (Condition::BYPASS, &wanted.bypass)] {
+        if let Some(edit) = edit {
+            Arc::make_mut(&mut webhook).match_conditions.push(Condition::new(name, edit.expression.clone()));
+        }
+    }
+    Wanted { webhook, outage: None, ..wanted.clone() }
+}
+
+/// The least of its edits that lets its backend return. Nothing if it is in no outage, or not in the way.
+fn short(snapshot: &Snapshot, tracked: &TrackedConfiguration, i: usize, wanted: &Wanted) -> Option<Wanted> {
+    let original = &tracked.original[i];
+    let spec = snapshot.guards.governing(&tracked.live, &original.name).filter(|_| wanted.outage.is_some())?.spec;
+    let mut blocked = Repair::of_service(&snapshot.world, original.backend().service()?).requests;
+    blocked.retain(|request| original.may_refuse(request));
+    let exemption = Exemption::return_only(Setting::of(snapshot, spec, tracked, i), &blocked)?;
+    let mut short = wanted.clone();
+    let conditions = &mut Arc::make_mut(&mut short.webhook).match_conditions;
+    conditions.retain(|condition| condition.name != Condition::OPERATOR);
+    for condition in conditions.iter_mut().filter(|it| it.name == Condition::RECOVERY && wanted.rescue.is_none()) {
+        *condition = Condition::new(Condition::RECOVERY, exemption.short_expression());
+    }
+    Some(short)
+}
+
+fn problem(cut: usize, blockers: usize, still_blocking: usize) -> Problem {
+    let outcome = match (blockers, still_blocking) {
+        (0, _) => String::new(),
+        (_, 0) => format!("; {blockers} of them let through only what the backend's pods need in order to return"),
+        _ => format!("; {still_blocking} of them still block the backend's return"),
+    };
+    let message = format!(
+        "with all the edits the configuration would be too large to store, so {cut} of its webhooks lack some{outcome}. \
+         Split the configuration, or target fewer of its webhooks"
+    );
+    Problem { reason: Stall::EditRefused, message }
+}
