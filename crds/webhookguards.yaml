@@ -1011,7 +1011,7 @@ spec:
                       - Undecided
                       type: string
                     health:
-                      description: Only Unavailable starts a step, and only Available ends one.
+                      description: Only Unavailable starts a step.
                       enum:
                       - Available
                       - Unavailable

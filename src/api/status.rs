@@ -75,7 +75,7 @@ pub struct WebhookStatus {
     pub name: String,
     /// Its Service, as namespace/name:port, or its URL.
     pub backend: String,
-    /// Only Unavailable starts a step, and only Available ends one.
+    /// Only Unavailable starts a step.
     pub health: Health,
     /// The cause of the health, in one word.
     pub reason: Reason,

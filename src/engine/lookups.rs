@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// For each kind, besides a search of the whole cluster.
-const AT_ONCE: usize = 2;
+const AT_ONCE: usize = 3;
 /// Up to this many Services of a namespace are asked for by name, since it may hold thousands of others.
 const BY_NAME: usize = 8;
 /// Keeps a label selector short.
@@ -155,4 +155,61 @@ fn keys(Scope { namespace, services }: &Scope) -> impl Iterator<Item = Name> {
 /// A real Service is named as a namespace is.
 fn could_exist(key: &Name) -> bool {
     is_namespace(&key.namespace) && (key.name.is_empty() || is_namespace(&key.name))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn slice(version: u64) -> Object {
+        let metadata = json!({"namespace": "policy", "name": "a", "resourceVersion": version.to_string()});
+        serde_json::from_str(&json!({"metadata": metadata}).to_string()).unwrap()
+    }
+
+    fn scopes(resource: Resource, count: usize) -> (Lookups, Vec<usize>) {
+        let (mut lookups, mut effects) = (Lookups::default(), Vec::new());
+        lookups.begin((0..count).map(|number| Name::new("policy", &format!("s{number}"))).collect());
+        lookups.send_queued(resource, &mut effects);
+        let size =
+            |effect: &Effect| if let Effect::LookUp(lookup, _) = effect { lookup.scope.services.len() } else { 0 };
+        (lookups, effects.iter().map(size).collect())
+    }
+
+    #[test]
+    fn a_few_services_are_asked_for_by_name_and_many_together() {
+        assert_eq!(scopes(Resource::SERVICE, 3).1, [1, 1, 1]);
+        assert_eq!(scopes(Resource::SERVICE, 120).1, [100, 20]);
+        assert_eq!(scopes(Resource::ENDPOINT_SLICE, 3).1, [3]);
+    }
+
+    #[test]
+    fn a_late_watch_does_not_take_back_what_a_lookup_brought() {
+        let mut lookups = scopes(Resource::ENDPOINT_SLICE, 1).0;
+        lookups.heard(Some(1), &slice(10), true);
+        lookups.end(1).unwrap();
+        assert!(lookups.caught_up());
+        assert_eq!([9, 10, 11].map(|version| lookups.is_current(None, &slice(version))), [false, true, true]);
+        lookups.heard(None, &slice(10), true);
+        assert!(lookups.ahead.is_empty());
+    }
+
+    #[test]
+    fn a_late_lookup_does_not_bring_back_what_the_watch_saw_deleted() {
+        let mut lookups = scopes(Resource::ENDPOINT_SLICE, 1).0;
+        lookups.heard(None, &slice(10), false);
+        assert_eq!([9, 11].map(|version| lookups.is_current(Some(1), &slice(version))), [false, true]);
+    }
+
+    #[test]
+    fn a_service_that_is_wanted_again_during_its_lookup_awaits_the_next() {
+        let (mut lookups, service) = (scopes(Resource::SERVICE, 1).0, Name::new("policy", "s0"));
+        lookups.want(service.clone());
+        lookups.send_queued(Resource::SERVICE, &mut Vec::new());
+        assert_eq!(
+            [1, 2].map(|serial| lookups.end(serial).map(|_| lookups.knows(&service))),
+            [Some(false), Some(true)]
+        );
+    }
 }

@@ -26,7 +26,7 @@ use crate::{
 pub enum Input {
     /// The deadline has come.
     Time,
-    /// How long the last plan of the whole cluster took.
+    /// How long the last stages of a plan of the whole cluster took.
     Planned(Duration),
     Watch(Resource, WatchEvent),
     /// From the lookup of this kind and serial.
@@ -60,7 +60,7 @@ pub struct Output {
     pub effects: Vec<Effect>,
     /// When to send [`Input::Time`], unless another input comes first.
     pub deadline: Timestamp,
-    /// Whether the whole cluster was planned.
+    /// Whether some stage of a plan of the whole cluster ran.
     pub planned: bool,
 }
 

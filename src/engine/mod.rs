@@ -10,17 +10,19 @@ pub mod messages;
 pub mod operator;
 mod prober;
 pub mod rescue;
+mod schedule;
 #[cfg(test)]
 mod simulation;
 pub mod survey;
 mod watches;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use self::{
     causes::Causes,
     messages::{Edit, Effect, Failure, Input, Note, Operation, Output, WatchEvent, Write},
     prober::Prober,
+    schedule::{Schedule, Stage},
     watches::Watches,
 };
 use crate::{
@@ -34,11 +36,6 @@ use crate::{
     undo::patch::Patch,
     webhook::{ConfigurationId, Resource},
 };
-
-/// Changes that arrive together are planned together.
-const GATHER: SignedDuration = SignedDuration::from_millis(50);
-/// Planning everything takes no more than one part in this many of the time.
-const DUTY: u32 = 10;
 
 /// What one program does with the engine. The default does nothing but watch.
 pub trait Role {
@@ -67,11 +64,9 @@ impl Role for () {}
 pub struct Engine<R> {
     pub core: Core,
     pub role: R,
-    /// When everything is to be planned next, and when it last was.
-    plan_at: Timestamp,
-    planned_at: Timestamp,
-    planned_revision: u64,
-    gather: SignedDuration,
+    schedule: Schedule,
+    /// The revision for which the probes were chosen.
+    probed: u64,
 }
 
 /// What every role works with.
@@ -96,7 +91,7 @@ impl<R: Role> Engine<R> {
         let watches = Watches::new(&mut snapshot, &mut effects);
         let (planner, causes, wakes, prober) = Default::default();
         let core = Core { snapshot, revision: 1, structure: 1, planner, watches, causes, wakes, prober, effects };
-        Self { core, role, plan_at: Timestamp::MIN, planned_at: Timestamp::MIN, planned_revision: 0, gather: GATHER }
+        Self { core, role, schedule: Schedule::default(), probed: 0 }
     }
 
     pub fn handle(&mut self, input: Input, now: Timestamp) -> Output {
@@ -104,11 +99,9 @@ impl<R: Role> Engine<R> {
         let mut planned = false;
         match input {
             Input::Time => {
-                self.start_due_steps(now);
-                // A clock that has been set back must not put everything off.
-                planned = self.core.watches.trusted() && (self.plan_at <= now || now < self.planned_at);
-                if planned {
-                    self.plan(now);
+                if self.core.watches.trusted() {
+                    self.start_due_steps(now);
+                    planned = self.plan(now);
                 }
                 self.core.prober.send_due(
                     &self.core.snapshot,
@@ -117,10 +110,7 @@ impl<R: Role> Engine<R> {
                     &mut self.core.effects,
                 );
             }
-            Input::Planned(took) => {
-                let rest = SignedDuration::try_from(took * DUTY).map_or(RESYNC, |rest| rest.min(RESYNC));
-                (self.gather, self.plan_at) = (rest.max(GATHER), self.plan_at.max(self.planned_at + rest));
-            }
+            Input::Planned(took) => self.schedule.spend(took.try_into().unwrap_or(RESYNC), now),
             Input::Watch(resource, event) if self.core.watches.has(resource) => {
                 news |= self.watch(resource, None, event, now);
             }
@@ -148,13 +138,13 @@ impl<R: Role> Engine<R> {
             Input::Watch(..) | Input::Written(..) | Input::Counted(_) | Input::Identified(_) | Input::Approved(_) => {}
         }
         if news {
-            self.plan_at = self.plan_at.min(now + self.gather);
+            self.schedule.plan_soon(now);
         }
         let plan = self
             .core
             .watches
             .trusted()
-            .then(|| self.core.planner.due.values().copied().fold(self.plan_at, Timestamp::min));
+            .then(|| self.core.planner.due.values().copied().fold(self.schedule.deadline(), Timestamp::min));
         let deadlines = [plan, self.core.prober.deadline(), self.role.deadline()].into_iter().flatten();
         let deadline = deadlines.fold(now + RESYNC, Timestamp::min);
         Output { effects: std::mem::take(&mut self.core.effects), deadline, planned }
@@ -163,15 +153,15 @@ impl<R: Role> Engine<R> {
     /// A step waits for no plan of the whole cluster. That plan waits, so that the edit can leave.
     fn start_due_steps(&mut self, now: Timestamp) {
         let (core, clock) = (&mut self.core, Clock::at(now));
-        let (trusted, effects) = (core.watches.trusted(), core.effects.len());
-        let due: Vec<_> = core.planner.due.extract_if(.., |_, due| trusted && *due <= now).collect();
+        let effects = core.effects.len();
+        let due: Vec<_> = core.planner.due.extract_if(.., |_, due| *due <= now).collect();
         for (id, _) in due {
             if core.planner.assess_one(&core.snapshot, &id, &clock) {
                 self.role.react(core, &id, &clock);
             }
         }
         if core.effects.len() > effects {
-            self.plan_at = self.plan_at.max(now + GATHER);
+            self.schedule.make_way(now);
         }
     }
 
@@ -197,7 +187,12 @@ impl<R: Role> Engine<R> {
             self.core.structure += u64::from(change.is_structural(&self.core.snapshot));
             match change {
                 Change::Guard => self.core.planner.reset_backoff(),
-                Change::Configuration(id, earlier) => self.core.planner.observe(&self.core.snapshot, &id, &earlier),
+                Change::Configuration(id, earlier) => {
+                    self.core.planner.observe(&self.core.snapshot, &id, &earlier);
+                    if self.schedule.relies_on_assessments() && self.core.watches.trusted() {
+                        self.core.planner.assess_one(&self.core.snapshot, &id, &Clock::at(now));
+                    }
+                }
                 Change::Service(name) | Change::Endpoints(name) => {
                     let clock = Clock::at(now);
                     for id in self.core.snapshot.calling(&name) {
@@ -215,18 +210,29 @@ impl<R: Role> Engine<R> {
         news
     }
 
-    fn plan(&mut self, now: Timestamp) {
-        let (core, clock) = (&mut self.core, Clock::at(now));
-        if std::mem::replace(&mut self.planned_revision, core.revision) != core.revision || now < self.planned_at {
-            core.watches.trim(&mut core.snapshot);
-            core.prober.choose(&core.snapshot, &mut core.planner.findings, now, &mut core.effects);
+    /// Runs the stages of a plan of the whole cluster that are due, and says whether any was.
+    fn plan(&mut self, now: Timestamp) -> bool {
+        let (core, clock, went_back) = (&mut self.core, Clock::at(now), self.schedule.clock_went_back(now));
+        let stages = self.schedule.due(core.structure, now);
+        for stage in stages {
+            match stage {
+                Stage::ChooseProbes if self.probed == core.revision && !went_back => {}
+                Stage::ChooseProbes => {
+                    self.probed = core.revision;
+                    core.watches.trim(&mut core.snapshot);
+                    core.prober.choose(&core.snapshot, &mut core.planner.findings, now, &mut core.effects);
+                }
+                Stage::PaceProbes => core.prober.adjust(&core.snapshot, &mut core.planner, now),
+                Stage::Assess => core.planner.assess(&core.snapshot, &clock),
+                Stage::Decide => self.role.decide(core, &clock),
+                Stage::Report => {
+                    core.causes.ask(&core.snapshot, &core.planner, &clock, &mut core.effects);
+                    self.role.report(core, &clock);
+                }
+            }
         }
-        core.prober.adjust(&core.snapshot, &mut core.planner, now);
-        core.planner.assess(&core.snapshot, &clock);
-        self.role.decide(core, &clock);
-        core.causes.ask(&core.snapshot, &core.planner, &clock, &mut core.effects);
-        self.role.report(core, &clock);
-        (self.planned_at, self.plan_at) = (now, clock.deadline());
+        self.schedule.plan_by(clock.deadline());
+        !stages.is_empty()
     }
 }
 

@@ -72,6 +72,7 @@ fn exemptions() -> Vec<(Kind, Exemption)> {
                 scene("default", json!({})).fullest(Rescuer::Untrusted(User::account_name("gitops", "deployer"))),
                 scene("webhook-guard", json!({})).at(Stage::Widened),
                 Exemption::operator(plain.setting()),
+                plain.short(),
             ],
         });
         all.extend(some.into_iter().map(|exemption| (kind, exemption)));

@@ -74,6 +74,23 @@ impl Scene {
         Exemption::recovery(self.setting(), Extent { stage, standing: stage == Stage::Healthy, ..Extent::default() })
     }
 
+    /// Some of what replaces the pod of the backend in this namespace.
+    fn repair(&self, namespace: &str) -> Vec<Request> {
+        let (id, workload) = self.world.workloads_in(namespace).next().unwrap();
+        let pod = self.world.pod_creation(id, workload);
+        let other = |user, resource| Request { resource, user, ..pod.clone().about(Body::default()) };
+        vec![
+            pod.clone(),
+            other(User::new("system:kube-scheduler", &[]), Resource::POD).sub("binding"),
+            other(User::node(), Resource::SERVICE_ACCOUNT).sub("token"),
+            other(User::controller("endpointslice"), Resource::ENDPOINT_SLICE),
+        ]
+    }
+
+    pub fn short(&self) -> Exemption {
+        Exemption::return_only(self.setting(), &self.repair("policy")).unwrap()
+    }
+
     /// With `allow`, and in a cycle with `mesh`.
     pub fn fullest(&self, rescuer: Rescuer) -> Exemption {
         let extent = Extent::of(&self.spec.steps, Stage::AtOnce).unwrap().in_cycle_with([&self.mesh]);
@@ -185,5 +202,21 @@ fn cert_managers_own_webhook_is_never_skipped_for_other_accounts() {
     let request = request.within("policy", &std::sync::Arc::default());
     for (webhook, covered) in [(json!({}), Match::Yes), (json!({"rules": own}), Match::No)] {
         assert_eq!(Scene::new(Kind::Validating, "policy", webhook).at(Stage::Widened).covers(&request), covered);
+    }
+}
+
+#[test]
+fn the_short_exemption_lets_the_backend_return_and_nothing_that_the_full_one_would_not() {
+    for kind in [Kind::Mutating, Kind::Validating] {
+        let scene = Scene::new(kind, "policy", json!({}));
+        let own = scene.repair("policy");
+        let (short, full) = (scene.short(), scene.at(Stage::AtOnce));
+        assert!(own.iter().all(|request| short.covers(request) == Match::Yes && full.covers(request) == Match::Yes));
+        let tenants =
+            own.iter().map(|request| Request { user: User::service_account("policy", "other"), ..request.clone() });
+        let neighbour = own[0].clone().about(Body::default());
+        let mut others = tenants.chain(scene.repair("mesh")).chain([neighbour]);
+        assert!(others.all(|request| short.covers(&request) == Match::No));
+        assert!(short.short_expression().len() * 3 < full.expression().len());
     }
 }

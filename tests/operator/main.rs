@@ -43,6 +43,7 @@ mod reports_blocked;
 mod restoring;
 mod restraint;
 mod restricted;
+mod scale;
 mod start_up;
 mod steps;
 mod support;

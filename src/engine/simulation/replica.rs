@@ -232,7 +232,14 @@ impl World {
         let replica = &mut self.replicas[number];
         let Some(engine) = &mut replica.engine else { return };
         let (local, ticked) = (timestamp(self.now + replica.skew), matches!(input, Input::Time));
-        let output = engine.handle(input, local);
+        let mut output = engine.handle(input, local);
+        // The second replica is slow, and so plans in pieces.
+        if output.planned && number == 1 {
+            let paused = engine
+                .handle(Input::Planned(std::time::Duration::from_millis(if self.now % 2 == 0 { 2 } else { 6 })), local);
+            output.effects.extend(paused.effects);
+            output.deadline = paused.deadline;
+        }
         let wait =
             Time::try_from(local.duration_until(output.deadline.max(local)).as_millis()).unwrap().max(ticked.into());
         if std::mem::replace(&mut replica.deadline, self.now + wait) != self.now + wait || wait == 0 {

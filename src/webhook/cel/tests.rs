@@ -1,7 +1,7 @@
 use rand::{Rng, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use serde_json::json;
 
-use super::{Value, evaluate, parse};
+use super::{Inputs, Value, evaluate, parse};
 
 fn truth(source: &str) -> Option<bool> {
     let lookup = |name: &str| match name {
@@ -103,4 +103,82 @@ fn a_true_term_decides_whatever_stands_beside_it() {
         }
     }
     assert!(parsed > 2_000, "only {parsed} expressions were well formed");
+}
+
+fn any_json(random: &mut StdRng, depth: u32) -> serde_json::Value {
+    match random.random_range(if depth == 0 { 0..6 } else { 0..14 }) {
+        0..3 => json!((["a", "b", "ab", "c", ""].choose(random))),
+        3 => json!(Value::UNKNOWN),
+        4 => json!(random.random_range(0..2)),
+        5 => json!(["a", (["b", "c"].choose(random))]),
+        _ => {
+            let mut keys = vec!["a", "b", Value::UNKNOWN];
+            keys.retain(|key| random.random_bool(if *key == Value::UNKNOWN { 0.2 } else { 0.7 }));
+            let member = |key| (key, if key == Value::UNKNOWN { json!(key) } else { any_json(random, depth - 1) });
+            keys.into_iter().map(member).collect()
+        }
+    }
+}
+
+fn any_condition(random: &mut StdRng, depth: u32) -> String {
+    const PATHS: [&str; 6] = ["object", "object.a", "object.a.b", "object['b'].a", "request.b", "oldObject.a"];
+    const TERMS: &str = "P == 'a';P != 'ab';P in ['a', 'c'];'a' in P;has(P.a);P == null;P == 1;P == Q;P.startsWith('a');\
+        P.?a.orValue('') == 'b';P[?'b'].hasValue();size(P) == 1;P.exists(k, k == 'b');P.all(k, P[k] == 'a');P[1] == 'b';\
+        P < 'b';P == P;P.exists(object, object == 'a');P.all(k, P[k] != null);authorizer.allowed();true;P";
+    let mut part = || any_condition(&mut StdRng::from_rng(random), depth.saturating_sub(1));
+    let [a, b, c] = if depth == 0 { Default::default() } else { [part(), part(), part()] };
+    match if depth == 0 { 4 } else { random.random_range(0..5) } {
+        0 => format!("({a} && {b})"),
+        1 => format!("({a} || {b})"),
+        2 => format!("!({a})"),
+        3 => format!("({a} ? {b} : {c})"),
+        _ => {
+            let term = TERMS
+                .split(';')
+                .collect::<Vec<_>>()
+                .choose(random)
+                .unwrap()
+                .replace('P', PATHS.choose(random).unwrap());
+            term.replace('Q', PATHS.choose(random).unwrap())
+        }
+    }
+}
+
+#[test]
+fn many_inputs_at_once_give_what_each_gives_alone() {
+    let random = &mut StdRng::seed_from_u64(1);
+    let all: Vec<_> = (0..60).map(|_| json!({"object": any_json(random, 3), "request": any_json(random, 2)})).collect();
+    let read =
+        |input: usize, name: &str| if name == "authorizer" { json!(Value::UNKNOWN) } else { all[input][name].clone() };
+    let (inputs, mut decided) = (Inputs::new(all.len(), read), 0);
+    for depth in (0..3).cycle().take(900) {
+        let source = any_condition(random, depth);
+        let expression = parse(&source).unwrap();
+        let truths = inputs.evaluate(&expression);
+        for (i, input) in all.iter().enumerate() {
+            let together = [(truths.yes[i], true), (truths.no[i], false)].into_iter().find(|it| it.0).map(|it| it.1);
+            if together.is_some() || !truths.untried[i] {
+                assert_eq!(together, evaluate(&expression, &|name| read(i, name).into()), "{source} on {input}");
+            }
+            decided += usize::from(together.is_some());
+        }
+    }
+    assert!(decided > 5_000, "{decided}");
+}
+
+#[test]
+fn the_usual_conditions_leave_no_input_to_be_tried_by_itself() {
+    let labelled =
+        |input: usize, _: &str| json!({"namespace": format!("n{input}"), "labels": {"app": format!("a{input}")}});
+    let inputs = Inputs::new(100, labelled);
+    for (source, holds) in [
+        ("request.namespace == 'n7'", 1),
+        ("!(request.namespace in ['n1', 'n2'])", 98),
+        ("has(object.labels) && 'inject' in object.labels", 0),
+        ("object.?labels[?'app'].orValue('').startsWith('a9')", 11),
+        ("object.labels.exists(key, key.startsWith('team/'))", 0),
+    ] {
+        let truths = inputs.evaluate(&parse(source).unwrap());
+        assert_eq!([truths.yes, truths.no].map(|set| set.count_ones(..)), [holds, 100 - holds], "{source}");
+    }
 }

@@ -24,6 +24,8 @@ use crate::{Api, Cluster, Operator, runtime};
 pub enum Fault {
     /// Answer with this HTTP status.
     Status(u16),
+    /// Answer 500, with this message.
+    Error(&'static str),
     /// Start the watch, and end it with an error of this code.
     WatchError(u16),
     /// Answer with this text.
@@ -136,6 +138,9 @@ impl Shared {
         let reply = |code, body: Value| Response::builder().status(code).body(format!("{body}\n").into_bytes().into());
         Ok(match fault {
             Some(Fault::Status(code)) => reply(code, status(code))?,
+            Some(Fault::Error(message)) => {
+                reply(500, crate::objects::merged(status(500), json!({"message": message})))?
+            }
             Some(Fault::WatchError(code)) => reply(200, json!({"type": "ERROR", "object": status(code)}))?,
             Some(Fault::Text(text)) => Response::new(text.into_bytes().into()),
             Some(Fault::Hang) => std::future::pending().await,
