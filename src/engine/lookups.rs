@@ -55,6 +55,10 @@ impl Lookups {
         !self.unknown.contains(service) && !self.unknown.contains(&Name::new(&service.namespace, ""))
     }
 
+    pub fn knows_all(&self) -> bool {
+        self.unknown.is_empty()
+    }
+
     pub fn has_begun(&self) -> bool {
         self.owed.is_some()
     }
@@ -123,6 +127,12 @@ impl Lookups {
         } else if serial.is_none() && revision >= self.furthest {
             self.ahead.clear();
         }
+    }
+
+    /// Call it for an object that has found no room, or its name would take memory still.
+    pub fn forget(&mut self, name: &Name) {
+        self.ahead.remove(name);
+        self.under_way.values_mut().for_each(|lookup| _ = lookup.seen.remove(name));
     }
 
     /// Gives the scope of a lookup that has failed.

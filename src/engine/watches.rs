@@ -101,6 +101,11 @@ impl Watches {
         self.all.iter().all(|watch| watch.lookups.idle())
     }
 
+    /// Whether all that is of interest has been looked up once.
+    pub(super) fn know_all(&self) -> bool {
+        self.all.iter().all(|watch| watch.lookups.knows_all())
+    }
+
     pub(super) fn has(&self, resource: Resource) -> bool {
         self.all.iter().any(|watch| watch.resource == resource)
     }
@@ -151,16 +156,21 @@ impl Watches {
                 Vec::new()
             }
         };
-        if let Some(id) = self.store.dropped.drain(..).next()
-            && is_due(&mut self.logged_crowding, CROWDED_INTERVAL, now)
-        {
-            effects.push(Effect::Note(Note::Crowded(id)));
-        }
+        self.forget_dropped(now, effects);
         if ended || !self.store.interest.new.is_empty() {
             self.look_up(snapshot, effects);
             changes.push(Change::Other);
         }
         changes
+    }
+
+    fn forget_dropped(&mut self, now: Timestamp, effects: &mut Vec<Effect>) {
+        for id in std::mem::take(&mut self.store.dropped) {
+            self.all.iter_mut().filter(|it| it.resource == id.resource).for_each(|it| it.lookups.forget(&id.name));
+            if is_due(&mut self.logged_crowding, CROWDED_INTERVAL, now) {
+                effects.push(Effect::Note(Note::Crowded(id)));
+            }
+        }
     }
 
     /// Only a new list makes a cache trustworthy. Says whether a connection has failed.

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     api::{Allow, Kind, Labels},
     health::dry_run,
-    snapshot::{EVENT_NAMESPACE, NAME_LABEL, OPERATOR, world::World},
+    snapshot::{EVENT_NAMESPACE, NAME_LABEL, OPERATOR, SHARED_NAMESPACE, world::World},
     webhook::{Match, Name, Request, User, Webhook},
 };
 
@@ -25,8 +25,6 @@ use crate::{
 pub const MOST_NAMED: usize = 8;
 /// Bounds the Secrets that it names, and the ConfigMaps.
 const MOST_CREDENTIALS: usize = 32;
-/// Tenants share this namespace, so living there earns nothing any trust.
-const SHARED: &str = "default";
 
 const PODS: &str = "/pods";
 const NAMESPACES: &str = "/namespaces";
@@ -42,7 +40,8 @@ const WORKLOADS: [&str; 8] = [
     "discovery.k8s.io/endpointslices",
 ];
 const SETTINGS: [&str; 3] = ["/configmaps", "/secrets", "/services"];
-const HEARTBEATS: [&str; 3] = ["/events", "coordination.k8s.io/leases", "events.k8s.io/events"];
+const LEASES: &str = "coordination.k8s.io/leases";
+const HEARTBEATS: [&str; 3] = ["/events", LEASES, "events.k8s.io/events"];
 const CLAIMS: [&str; 2] = ["/persistentvolumeclaims", "resource.k8s.io/resourceclaims"];
 const CERT_MANAGER: [&str; 2] = ["acme.cert-manager.io", "cert-manager.io"];
 /// cert-manager keeps a new key in a Secret with this label and a generated name until the certificate is issued.
@@ -75,17 +74,27 @@ impl Exemption {
         Self { rescue: extent.rescue.clone(), ..Self::new(setting, rows, system, Identities::users(accounts)) }
     }
 
-    /// A small part of [`Self::recovery`]: of what replaces the backend's pods, these requests. Nothing if there are none.
+    /// A small part of [`Self::recovery`]: of the heartbeats and of what replaces the backend's pods, these requests.
+    /// Nothing if there are none.
     pub fn return_only(setting: Setting, blocked: &[Request]) -> Option<Self> {
-        let own = setting.webhook.backend().service().filter(|_| !blocked.is_empty())?;
-        let beside = About::resources(["/endpoints", "/serviceaccounts", "discovery.k8s.io/endpointslices"]);
-        let needed = |about: &About| blocked.iter().any(|request| about.fits(request) != Match::No);
-        let about = pods_of(setting.world, own).chain([beside]).filter(needed);
-        let rows = vec![
-            row(RowName::Never, "dry runs", [About::any().and(Term::DryRun)], [Anyone]),
-            row(RowName::OwnPods, format!("the return of Service {own}"), about, [System]).in_namespace(own),
-        ];
-        Some(Self::new(setting, rows, Identities::kubernetes(), Identities::default()))
+        let own = setting.webhook.backend().service().map(|own| {
+            let beside = About::resources(["/endpoints", "/serviceaccounts", "discovery.k8s.io/endpointslices"]);
+            let about = pods_of(setting.world, own).chain([beside]);
+            row(RowName::OwnPods, format!("the return of Service {own}"), about, [System]).in_namespace(own)
+        });
+        let system = setting.trusted_namespaces().find(|namespace| *namespace == "kube-system");
+        let heartbeats = Row {
+            within: About::namespaces(system.into_iter().chain(["", "kube-node-lease"])),
+            ..row(RowName::Platform, "heartbeats", [About::resources(["/nodes", LEASES])], [System])
+        };
+        let mut rows = vec![row(RowName::Never, "dry runs", [About::any().and(Term::DryRun)], [Anyone])];
+        for mut row in own.into_iter().chain([heartbeats]) {
+            let within = || blocked.iter().filter(|request| row.within.fits(request) != Match::No);
+            row.about.retain(|about| within().any(|request| about.fits(request) != Match::No));
+            rows.push(row);
+        }
+        let exemption = Self::new(setting, rows, Identities::kubernetes(), Identities::default());
+        exemption.rows.iter().any(Row::skips).then_some(exemption)
     }
 
     /// What `webhookguard.io/operator` lets through.
@@ -141,7 +150,7 @@ impl Table<'_> {
 
     /// The backend's namespace, unless tenants share it.
     fn private_namespace(&self) -> Option<&str> {
-        self.own.map(|own| own.namespace.as_str()).filter(|namespace| *namespace != SHARED)
+        self.own.map(|own| own.namespace.as_str()).filter(|namespace| *namespace != SHARED_NAMESPACE)
     }
 
     fn rescuer_is(&self) -> Option<&Rescuer> {
@@ -199,7 +208,7 @@ impl Table<'_> {
             About::any().with(Operation, ["DELETE"]),
             About::resources([NAMESPACES]).with(Subresource, ["finalize", "status"]).and(Term::KeepsLabels),
         ];
-        let others = self.once_widened([System, Editor]).filter(|_| own.namespace != SHARED);
+        let others = self.once_widened([System, Editor]).filter(|_| own.namespace != SHARED_NAMESPACE);
         let words = format!("any kind but pods in {}, deletions there, and that Namespace's removal", own.namespace);
         Some(row(RowName::OwnNamespace, words, about, [Backend].into_iter().chain(others)).in_namespace(own))
     }

@@ -41,18 +41,23 @@ impl Assessment {
         findings: &Findings,
         tracked: &TrackedConfiguration,
         webhook: &Webhook,
-        earlier: Option<OutageTracker>,
+        earlier: Option<Self>,
         clock: &Clock,
     ) -> Self {
         let endpoints = Endpoints::of(&snapshot.world, webhook.backend());
+        // What the last decision found is reported until the next.
+        let (earlier, nothing_to_exempt, kept_by_owner, problem) = earlier
+            .map(|it| (Some(it.tracker), it.nothing_to_exempt, it.kept_by_owner, it.problem))
+            .unwrap_or_default();
+        let name = webhook.name.clone();
         let assessment = |verdict, tracker, answers| Self {
-            name: webhook.name.clone(),
+            name,
             verdict,
             tracker,
             answers,
-            nothing_to_exempt: false,
-            kept_by_owner: false,
-            problem: None,
+            nothing_to_exempt,
+            kept_by_owner,
+            problem,
         };
         let guard = snapshot.guards.governing(&tracked.live, &webhook.name);
         let Some(settings) = snapshot.probing(guard.as_ref(), tracked, webhook) else {

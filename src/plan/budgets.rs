@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    api::{DisruptionBudget, Labels, Selector},
+    api::{DisruptionBudget, Selector},
     snapshot::{
         OPERATOR, Snapshot,
         guards::{GoverningGuard, GuardMeta},
@@ -31,6 +31,12 @@ struct Metadata {
     uid: String,
     labels: Labels,
     owner_references: Vec<Owner>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+struct Labels {
+    #[serde(rename = "app.kubernetes.io/managed-by")]
+    managed_by: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -65,8 +71,16 @@ pub enum BudgetWrite {
 impl Budget {
     /// The guard that it is kept for, if it is ours.
     pub fn guard(&self) -> Option<&str> {
-        let labelled = self.metadata.labels.get(MANAGED_BY).is_some_and(|it| it == OPERATOR);
+        let labelled = self.metadata.labels.managed_by.as_deref() == Some(OPERATOR);
         self.metadata.owner_references.iter().find(|it| labelled && it.kind == Resource::GUARD.kind).map(|it| &*it.name)
+    }
+
+    /// How many owners, labels and values it names. Each takes memory, however short it is.
+    pub fn items(&self) -> usize {
+        let terms = |it: &Selector| {
+            it.match_labels.len() + it.match_expressions.iter().map(|term| 1 + term.values.len()).sum::<usize>()
+        };
+        self.metadata.owner_references.len() + self.spec.selector.as_ref().map_or(0, terms)
     }
 }
 

@@ -1,15 +1,15 @@
 //! What to leave out when the edits would make a configuration too large to store.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::assessment::Assessment;
 use crate::{
     api::{Problem, Stall},
-    deadlock::{repair::Repair, system::heartbeats},
+    deadlock::{graph::BlockGraph, repair::Repair, system::heartbeats},
     exemption::{Exemption, Setting},
     snapshot::Snapshot,
     undo::{patch::Wanted, size::Size, tracked::TrackedConfiguration},
-    webhook::Condition,
+    webhook::{Condition, Request},
 };
 
 /// Edits that the backend's return does not need stop here, which leaves the owner room for its own.
@@ -17,9 +17,15 @@ const COMFORTABLE: Size = Size { object: 1 << 20, annotations: 192 << 10 };
 
 /// Cuts `wanted` down, if it has to, and gives each webhook that loses by it a problem.
 ///
-/// Those that block their backend's return come first, with a short exemption for just that. Then as many as fit get
-/// all their edits, starting with those that block the cluster's heartbeats.
-pub fn cut(snapshot: &Snapshot, tracked: &TrackedConfiguration, wanted: &mut [Wanted], assessed: &mut [Assessment]) {
+/// Those that block their backend's return come first, with a short exemption for just that. The operator's protection
+/// stays where it is. Then as many as fit get all their edits, starting with those that hold up other backends.
+pub fn cut(
+    snapshot: &Snapshot,
+    tracked: &TrackedConfiguration,
+    cycles: &BlockGraph,
+    wanted: &mut [Wanted],
+    assessed: &mut [Assessment],
+) {
     let size = |i: usize, wanted: &Wanted| Size::of(wanted, &tracked.original[i]);
     let total = |all: &[Wanted]| {
         all.iter().enumerate().map(|(i, it)| size(i, it)).sum::<Size>() + Size::around_webhooks(tracked)
@@ -30,26 +36,35 @@ pub fn cut(snapshot: &Snapshot, tracked: &TrackedConfiguration, wanted: &mut [Wa
     }
     let mut chosen: Vec<_> = wanted.iter().enumerate().map(|(i, wanted)| only_manual(wanted, tracked, i)).collect();
     let mut used = total(&chosen);
-    let mut choose = |i: usize, choice: Wanted, limit: Size| {
+    let mut choose = |i: usize, limit: Size, change: &dyn Fn(&Wanted) -> Wanted| {
+        let choice = change(&chosen[i]);
         let with = used.less(size(i, &chosen[i])) + size(i, &choice);
         if with.fits(limit) {
             (used, chosen[i]) = (with, choice);
         }
     };
-    let shorts: Vec<_> = wanted.iter().enumerate().map(|(i, wanted)| short(snapshot, tracked, i, wanted)).collect();
+    let heartbeats = heartbeats(&snapshot.world);
+    let shorts: Vec<_> =
+        wanted.iter().enumerate().map(|(i, it)| short(snapshot, tracked, i, it, &heartbeats)).collect();
     for (i, short) in shorts.iter().enumerate() {
         if let Some(short) = short {
-            choose(i, short.clone(), Size::LIMIT);
+            choose(i, Size::LIMIT, &|_| short.clone());
         }
     }
-    let heartbeats = heartbeats(&snapshot.world);
-    let mut order: Vec<_> = (0..wanted.len()).collect();
-    order.sort_by_cached_key(|&i| {
-        let stops_heartbeats = heartbeats.iter().any(|request| tracked.original[i].may_refuse(request));
-        (wanted[i].outage.is_none(), !stops_heartbeats, shorts[i].is_none())
+    for (i, (wanted, live)) in wanted.iter().zip(&tracked.live.webhooks).enumerate() {
+        if let Some(protection) = live.condition(Condition::OPERATOR).and(wanted.webhook.condition(Condition::OPERATOR))
+        {
+            choose(i, Size::LIMIT, &|so_far| with(so_far, protection));
+        }
+    }
+    let ranks = wanted.iter().zip(&tracked.original).enumerate().map(|(i, (wanted, original))| {
+        let down = wanted.outage.is_some();
+        let stops_heartbeats = heartbeats.iter().any(|request| original.may_refuse(request));
+        let in_cycle = down && cycles.cycle_victims(original).next().is_some();
+        (!in_cycle, !down, !stops_heartbeats, shorts[i].is_none(), i)
     });
-    for i in order {
-        choose(i, wanted[i].clone(), COMFORTABLE);
+    for (can_wait, .., i) in ranks.collect::<BTreeSet<_>>() {
+        choose(i, if can_wait { COMFORTABLE } else { Size::LIMIT }, &|_| wanted[i].clone());
     }
 
     let lose: Vec<_> = (0..wanted.len()).filter(|&i| chosen[i].webhook != wanted[i].webhook).collect();
@@ -72,12 +87,26 @@ fn only_manual(wanted: &Wanted, tracked: &TrackedConfiguration, i: usize) -> Wan
     Wanted { webhook, outage: None, ..wanted.clone() }
 }
 
+fn with(wanted: &Wanted, condition: &Condition) -> Wanted {
+    let mut wanted = wanted.clone();
+    Arc::make_mut(&mut wanted.webhook).match_conditions.push(condition.clone());
+    wanted
+}
+
 /// The least of its edits that lets its backend return. Nothing if it is in no outage, or not in the way.
-fn short(snapshot: &Snapshot, tracked: &TrackedConfiguration, i: usize, wanted: &Wanted) -> Option<Wanted> {
+fn short(
+    snapshot: &Snapshot,
+    tracked: &TrackedConfiguration,
+    i: usize,
+    wanted: &Wanted,
+    heartbeats: &[Request],
+) -> Option<Wanted> {
     let original = &tracked.original[i];
     let spec = snapshot.guards.governing(&tracked.live, &original.name).filter(|_| wanted.outage.is_some())?.spec;
-    let mut blocked = Repair::of_service(&snapshot.world, original.backend().service()?).requests;
-    blocked.retain(|request| original.may_refuse(request));
+    let own =
+        original.backend().service().into_iter().flat_map(|own| Repair::of_service(&snapshot.world, own).requests);
+    let blocked: Vec<_> =
+        own.chain(heartbeats.iter().cloned()).filter(|request| original.may_refuse(request)).collect();
     let exemption = Exemption::return_only(Setting::of(snapshot, spec, tracked, i), &blocked)?;
     let mut short = wanted.clone();
     let conditions = &mut Arc::make_mut(&mut short.webhook).match_conditions;

@@ -67,7 +67,7 @@ impl Planner {
             return false;
         };
         let state = self.states.entry(id.clone()).or_default();
-        let mut earlier: BTreeMap<_, _> = state.webhooks.drain(..).map(|it| (it.name, it.tracker)).collect();
+        let mut earlier: BTreeMap<_, _> = state.webhooks.drain(..).map(|it| (it.name.clone(), it)).collect();
         let deadline = clock.deadline_of(|clock| {
             state.webhooks.reserve_exact(tracked.original.len());
             state.webhooks.extend(tracked.original.iter().map(|webhook| {
@@ -100,7 +100,7 @@ impl Planner {
         let mut want = |overwrites: bool| -> Vec<Wanted> {
             let decision = Decision { snapshot, tracked, cycles: &self.cycles, needs, overwrites, yields, clock };
             let mut wanted: Vec<_> = webhooks.iter_mut().enumerate().map(|(i, it)| decision.wanted(i, it)).collect();
-            fit::cut(snapshot, tracked, &mut wanted, webhooks);
+            fit::cut(snapshot, tracked, &self.cycles, &mut wanted, webhooks);
             wanted
         };
         let mut wanted = want(pacing.reverts.owner_overwrites());

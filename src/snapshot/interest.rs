@@ -88,10 +88,13 @@ impl Interest {
         if self.services.insert(name.clone()) {
             self.new.extend([Resource::SERVICE, Resource::ENDPOINT_SLICE].map(|resource| (resource, name.clone())));
             snapshot.unsynced.insert(name.clone());
-            // Its own may be among those that were dropped.
-            if self.crowded.remove(&name.namespace) {
-                self.want_workloads(&name.namespace);
-            }
+        }
+    }
+
+    /// Call it when a Service is new or has changed: the workloads that it selects may have been dropped.
+    pub(super) fn recall_workloads(&mut self, namespace: &str) {
+        if self.crowded.remove(namespace) {
+            self.want_workloads(namespace);
         }
     }
 

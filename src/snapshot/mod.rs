@@ -26,6 +26,8 @@ pub const OPERATOR: &str = "webhook-guard";
 pub const NAME_LABEL: &str = "app.kubernetes.io/name";
 /// Events about a cluster-scoped object belong here.
 pub const EVENT_NAMESPACE: &str = "default";
+/// Tenants share this namespace, so living there earns nothing any trust.
+pub const SHARED_NAMESPACE: &str = "default";
 
 /// Everything that a decision is made from.
 #[derive(Debug, Default)]

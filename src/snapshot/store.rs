@@ -99,7 +99,10 @@ impl Store {
             }
             Resource::SERVICE if interest.has_service(&name) => {
                 let service = Service::parse(json)?;
-                (world.services.insert(name.clone(), service.clone()) != Some(service)).then_some(Change::Service(name))
+                (world.services.insert(name.clone(), service.clone()) != Some(service)).then(|| {
+                    interest.recall_workloads(&name.namespace);
+                    Change::Service(name)
+                })
             }
             Resource::ENDPOINT_SLICE if interest.concern(&name.namespace) == Some(Concern::Named) => {
                 let Some(service) = Slice::service(object)?.filter(|service| interest.has_service(service)) else {

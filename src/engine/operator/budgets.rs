@@ -17,7 +17,7 @@ use crate::{
         budgets::{Budget, BudgetWrite, namespaces, writes},
         clock::Clock,
     },
-    snapshot::object::Object,
+    snapshot::{SHARED_NAMESPACE, object::Object},
     webhook::{Name, Resource},
 };
 
@@ -27,13 +27,14 @@ const BACKOFF: [i64; 6] = [1, 2, 4, 8, 15, 30];
 const MEMORY: SignedDuration = SignedDuration::from_mins(1);
 const AT_ONCE: usize = 4;
 const WATCH_RETRY: Duration = Duration::from_secs(2);
-/// Elsewhere than beside a backend, a budget of ours is kept only to be deleted. A tenant can forge one, so
-/// this bounds their number, and the bytes of each.
-const STRAYS: (usize, usize) = (512, 8 << 10);
+/// Tenants can put any budget in `default`, and can forge one of ours anywhere. For each of the two, these bound the
+/// number that are kept, and the bytes and the items of each.
+const MOST_UNTRUSTED: usize = 512;
+const LARGEST_UNTRUSTED: (usize, usize) = (8 << 10, 32);
 
 #[derive(Default)]
 pub struct BudgetWriter {
-    /// Those of which every budget is kept.
+    /// Those of which others' budgets are kept too. Elsewhere, one of ours is kept only to be deleted.
     namespaces: BTreeSet<String>,
     started: bool,
     live: BTreeMap<Name, Budget>,
@@ -125,11 +126,13 @@ impl BudgetWriter {
 
     fn store(&mut self, core: &mut Core, Object { name, json, .. }: &Object) -> bool {
         let near = self.namespaces.contains(&name.namespace);
-        if !near && (json.get().len() > STRAYS.1 || self.strays() >= STRAYS.0) {
+        let trusted = near && name.namespace != SHARED_NAMESPACE;
+        if !trusted && (json.get().len() > LARGEST_UNTRUSTED.0 || !self.has_room_for(name)) {
             return false;
         }
         match serde_json::from_str::<Budget>(json.get()) {
             Ok(budget) if !near && budget.guard().is_none() => self.live.remove(name).is_some(),
+            Ok(budget) if !trusted && budget.items() > LARGEST_UNTRUSTED.1 => false,
             Ok(budget) => self.live.insert(name.clone(), budget.clone()) != Some(budget),
             Err(error) => {
                 core.note(Note::Unreadable {
@@ -142,8 +145,9 @@ impl BudgetWriter {
         }
     }
 
-    fn strays(&self) -> usize {
-        self.live.keys().filter(|name| !self.namespaces.contains(&name.namespace)).count()
+    fn has_room_for(&self, name: &Name) -> bool {
+        let near = |name: &Name| self.namespaces.get(&name.namespace);
+        self.live.keys().filter(|other| *other != name && near(other) == near(name)).count() < MOST_UNTRUSTED
     }
 
     pub fn written(&mut self, core: &mut Core, name: &Name, result: &Result<(), Failure>, now: Timestamp) {

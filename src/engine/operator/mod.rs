@@ -33,6 +33,8 @@ pub struct Operator {
     pub rows: Vec<Row>,
     pub conversions: Vec<ConversionRow>,
     pub counters: CounterReader,
+    /// Whether the node agents that were there at the start have been found, and their namespaces looked up.
+    agents_known: bool,
     analysis: Analysis,
     reporter: Reporter,
     events: EventQueue,
@@ -49,8 +51,8 @@ impl Role for Operator {
 
     /// Half a picture would report webhooks as gone, or a cold start as safe.
     fn report(&mut self, core: &mut Core, clock: &Clock) {
-        let agents_known = !core.snapshot.unsearched.contains(&Resource::DAEMON_SET);
-        if core.snapshot.complete() && agents_known && !core.causes.awaited(clock) {
+        self.agents_known |= !core.snapshot.unsearched.contains(&Resource::DAEMON_SET) && core.watches.know_all();
+        if core.snapshot.complete() && self.agents_known && !core.causes.awaited(clock) {
             self.tell(core, clock);
         }
     }

@@ -2,6 +2,7 @@
 
 mod clocks;
 mod cold_start;
+mod large;
 mod owners;
 mod probing;
 mod properties;
