@@ -22,6 +22,7 @@ mod faults;
 mod install;
 mod kopf;
 mod lifecycle;
+mod manual;
 mod misread;
 mod monitoring;
 mod opposition;
