@@ -146,7 +146,7 @@ impl World {
 #[test]
 fn every_history_keeps_the_promises() {
     let seeds = std::env::var("SIMULATION_SEEDS").unwrap_or_else(|_| "0..50".into());
-    let (first, end) = seeds.split_once("..").expect("SIMULATION_SEEDS looks like 0..40");
+    let (first, end) = seeds.split_once("..").expect("SIMULATION_SEEDS looks like 0..50");
     for seed in first.parse().unwrap()..end.parse().unwrap() {
         let mut world = World::new(seed);
         if let Err(violation) = world.play() {
