@@ -9,7 +9,6 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Bytes;
 use hyper_util::rt::TokioIo;
-use serde_json::Value;
 use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::{client::TlsStream, rustls};
 
@@ -109,7 +108,8 @@ impl Caller {
         let mut outcome = fault.map_or(Outcome::Alive, |(reason, message)| Outcome::Failed(reason, message));
         if let (Depth::Review(resource, namespace), Outcome::Alive) = (depth, &outcome) {
             seen.review = Some(Review::Unanswered);
-            let answer = self.review(&mut stream, &DryRun::review(*resource, namespace)).await;
+            let review = DryRun::review(*resource, namespace).to_string();
+            let answer = self.review(&mut stream, review).await;
             seen.review =
                 Some(answer.as_ref().map_or(Review::Error, |(status, body)| Review::of(status.as_u16(), body)));
             // Other refusals may be of our made-up request, which shows a server at work.
@@ -129,13 +129,13 @@ impl Caller {
     async fn review(
         &self,
         stream: &mut TlsStream<TcpStream>,
-        review: &Value,
+        review: String,
     ) -> anyhow::Result<(http::StatusCode, Bytes)> {
         let request = http::Request::post(if self.path.is_empty() { "/" } else { &self.path })
             .header(http::header::HOST, format!("{}:{}", self.host, self.port))
             .header(http::header::CONTENT_TYPE, "application/json")
             .header(http::header::USER_AGENT, super::USER_AGENT)
-            .body(Full::new(Bytes::from(review.to_string())))?;
+            .body(Full::new(Bytes::from(review)))?;
         let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
         let answer = async {
             let (head, body) = sender.send_request(request).await?.into_parts();

@@ -145,7 +145,9 @@ impl TrackedConfiguration {
                 }
             }
             if entry != WebhookRecord::default() {
-                record.webhooks.insert(webhook.name.clone(), WebhookRecord { client: client(&webhook), ..entry });
+                record
+                    .webhooks
+                    .insert(webhook.name.clone(), Box::new(WebhookRecord { client: client(&webhook), ..entry }));
             }
         }
         Some(record)

@@ -15,8 +15,8 @@ const VERSION: u32 = 1;
 #[serde(deny_unknown_fields)]
 pub struct Record {
     version: u32,
-    /// By webhook name.
-    pub webhooks: BTreeMap<String, WebhookRecord>,
+    /// By webhook name. Most records have one entry, and a map sets aside room for eleven.
+    pub webhooks: BTreeMap<String, Box<WebhookRecord>>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub loans: BTreeSet<BorrowedField>,
 }
@@ -104,7 +104,7 @@ pub struct BorrowedField {
 }
 
 impl Record {
-    pub fn new(webhooks: BTreeMap<String, WebhookRecord>, loans: BTreeSet<BorrowedField>) -> Self {
+    pub fn new(webhooks: BTreeMap<String, Box<WebhookRecord>>, loans: BTreeSet<BorrowedField>) -> Self {
         Self { version: VERSION, webhooks, loans }
     }
 

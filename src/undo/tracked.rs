@@ -55,7 +55,7 @@ impl TrackedConfiguration {
     }
 
     pub fn entry(&self, webhook: &str) -> Option<&WebhookRecord> {
-        self.record.as_ref().ok()?.webhooks.get(webhook)
+        self.record.as_ref().ok()?.webhooks.get(webhook).map(Box::as_ref)
     }
 
     /// The outage that the record holds for a webhook.
