@@ -70,7 +70,7 @@ impl<'a> Reader<'a> {
             self.failures.push(format!("`{line}` exits with {}: {}", output.code, output.stderr));
         }
         if line.split_once('=').is_some_and(|(name, _)| name.chars().all(|it| it.is_ascii_uppercase())) {
-            self.assignments += &format!("{line}\n");
+            self.assignments.extend([line, "\n"]);
         }
         output
     }

@@ -12,6 +12,9 @@ use crate::{
 };
 
 const MEGABYTE: usize = 1_000_000;
+const BACKENDS: usize = 20;
+/// Of the operator's lists.
+const PAGE: usize = 200;
 
 /// What it is, how many, and what each ReplicaSet has besides the usual.
 type Load = (&'static str, usize, fn() -> Value);
@@ -55,22 +58,31 @@ fn create(api: &Api, namespace: &str, (_, count, changes): Load) {
     }
 }
 
-fn started(cluster: &Cluster) -> (testbed::Operator, f64) {
-    let operator = reactor::operator(cluster, "ExemptRecovery");
+/// Its peak is read once it has searched the cluster's so many ReplicaSets, however slowly they come.
+fn started(cluster: &Cluster, replica_sets: usize) -> (testbed::Operator, f64) {
+    let pages = || {
+        let is_page =
+            |uri: &str| uri.starts_with("/apis/apps/v1/replicasets?") && uri.contains(&format!("limit={PAGE}"));
+        cluster.operator_requests().iter().filter(|request| is_page(request["requestURI"].as_str().unwrap())).count()
+    };
+    let (earlier, operator) = (pages(), reactor::operator(cluster, "ExemptRecovery"));
+    eventually("the last page", || pages() >= earlier + replica_sets.div_ceil(PAGE));
     let peak = usage::settled_peak_mib(&operator);
     (operator, peak)
 }
 
 pub fn measure() {
     let cluster = &crate::cluster();
-    let _fleet = Fleet::new(cluster, 20);
-    let alone = started(cluster).1;
+    let _fleet = Fleet::new(cluster, BACKENDS);
+    let alone = started(cluster, BACKENDS).1;
     for (number, load) in LOADS.into_iter().enumerate() {
-        let (operator, namespace) = (started(cluster).0, format!("tenant-{number}"));
+        let (operator, namespace) = (started(cluster, BACKENDS).0, format!("tenant-{number}"));
         create(cluster, &namespace, load);
         let running = usage::settled_peak_mib(&operator);
         drop(operator);
-        for (when, peak) in [("as they are created", running), ("after a restart", started(cluster).1)] {
+        for (when, peak) in
+            [("as they are created", running), ("after a restart", started(cluster, BACKENDS + load.1).1)]
+        {
             let (result, beside) = (format!("{:+.1} MiB", peak - alone), format!("without them: {alone:.1} MiB"));
             let measure = format!("Peak memory with {}, {when}", load.0);
             report::row(&measure, &result, &beside, Some(("≤ 32 MiB more", peak - alone <= 32.0)));
