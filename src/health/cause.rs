@@ -26,6 +26,8 @@ const PASSING: [&str; 5] = ["Starting", "Pending", "EndpointsStale", "Terminatin
 const RECENT: SignedDuration = SignedDuration::from_mins(10);
 
 impl Cause {
+    pub const SCALED_TO_ZERO: &str = "ScaledToZero";
+
     fn new(word: &str, detail: String) -> Self {
         Self { word: word.into(), detail }
     }
@@ -38,7 +40,7 @@ impl Cause {
         };
         let workloads = world.serving(name);
         let idle = workloads.first().filter(|(_, workload)| !workload.active);
-        let idle = idle.map(|(id, it)| Self::new("ScaledToZero", format!("{} wants no pods", it.title(id))));
+        let idle = idle.map(|(id, it)| Self::new(Self::SCALED_TO_ZERO, format!("{} wants no pods", it.title(id))));
         let refused = workloads.iter().filter(|(_, workload)| workload.lacks_pods).find_map(|(id, workload)| {
             Some(Self::new(
                 "Refused",

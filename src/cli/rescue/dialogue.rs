@@ -115,10 +115,11 @@ pub async fn agree(rescuer: Rescuer, ask: bool) -> anyhow::Result<bool> {
     }
     print("Go ahead? [y/N] ")?;
     std::io::stdout().flush().ok();
-    match tokio::task::spawn_blocking(|| std::io::stdin().lines().next()).await?.transpose()? {
-        Some(answer) => Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")),
-        None => bail!("there is nobody to ask: pass --yes"),
-    }
+    let Some(answer) = tokio::task::spawn_blocking(|| std::io::stdin().lines().next()).await?.transpose()? else {
+        print("\n")?;
+        bail!("there is nobody to ask: pass --yes");
+    };
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }
 
 /// `undo` is the command line that withdraws them.

@@ -180,7 +180,7 @@ impl Explainer<'_> {
         (state, verdict, cause): (State, Verdict, Option<String>),
         in_detail: bool,
     ) -> Explanation {
-        let Facts { world, tracked, position: i, trouble, reported } = facts;
+        let Facts { world, tracked, position: i, reported, .. } = facts;
         let (live, forecast) = (&tracked.live.webhooks[i], self.forecast(tracked, i));
         let webhook = WebhookName::from(tracked.live.id.webhook(&live.name));
         let waiting =
@@ -213,7 +213,7 @@ impl Explainer<'_> {
             message: verdict.message,
             cause,
             since: since.filter(|_| state == State::Down),
-            deadlock: trouble.filter(|trouble| trouble.deadlocked).and_then(|trouble| trouble.cause.clone()),
+            deadlock: facts.deadlock().and_then(|trouble| trouble.cause.clone()),
             fails_closed: live.fails_closed(),
             matches: scope::words(live),
             waiting: waiting.map(|(id, workload)| workload.title(id)).collect(),

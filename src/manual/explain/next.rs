@@ -5,11 +5,12 @@ use serde::Serialize;
 use super::Explanation;
 use crate::{
     api::{Reason, WebhookStatus},
+    health::cause::Cause,
     manual::rescue::Trouble,
     report::calls::CALLS_FAILING,
     snapshot::{service::Slice, world::World},
     undo::tracked::TrackedConfiguration,
-    webhook::Name,
+    webhook::{Condition, Name},
 };
 
 #[derive(Default, Serialize)]
@@ -28,12 +29,20 @@ pub struct Facts<'a> {
     pub reported: Option<&'a WebhookStatus>,
 }
 
+impl<'a> Facts<'a> {
+    /// A backend that is exempted and scaled to zero waits for a person, not for a rescue.
+    pub fn deadlock(self) -> Option<&'a Trouble> {
+        let exempted = self.tracked.live.webhooks[self.position].condition(Condition::RECOVERY).is_some();
+        self.trouble.filter(|trouble| trouble.deadlocked && !(exempted && trouble.why.word == Cause::SCALED_TO_ZERO))
+    }
+}
+
 /// Gives the reason and the command's words. The first is `kubectl`, or else one of our own commands.
 pub fn choose(explanation: &Explanation, facts: Facts) -> (String, Vec<String>) {
     let (name, live) = (facts.tracked.live.id.name.as_str(), &facts.tracked.live.webhooks[facts.position]);
     let show = ["kubectl", "get", facts.tracked.live.id.kind.plural(), name, "--output=yaml"];
     let stall = facts.reported.and_then(|status| status.problem.as_ref()).zip(explanation.guard.as_deref());
-    if let Some(trouble) = facts.trouble.filter(|trouble| trouble.deadlocked) {
+    if let Some(trouble) = facts.deadlock() {
         return match &trouble.obstacle {
             Some(obstacle) => {
                 advise(&format!("Only an edit ends this, and WebhookGuard makes none: {obstacle}."), &show)
@@ -86,7 +95,7 @@ fn mend(world: &World, name: &Name, reason: Reason, cause: &str) -> Option<(Stri
             "The API server has to reach these addresses and ports. Look for a firewall or a NetworkPolicy on that path.",
             &["get", "endpointslices", &format!("--selector={}={}", Slice::SERVICE, name.name)],
         ),
-        ("ScaledToZero", _) => kubectl("Scale it up.", &["scale", &workload?, "--replicas=1"]),
+        (Cause::SCALED_TO_ZERO, _) => kubectl("Scale it up.", &["scale", &workload?, "--replicas=1"]),
         ("Refused" | "NoPods", _) => kubectl("See why it gets no pod.", &["events", "--types=Warning"]),
         ("CrashLoopBackOff" | "OOMKilled", _) => kubectl("See why its program ends.", &["logs", &pods, "--previous"]),
         ("NotReady", _) => kubectl("See what its program waits for.", &["logs", &pods]),

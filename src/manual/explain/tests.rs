@@ -8,12 +8,17 @@ use crate::{
         Home, Inspection,
         guards::Guard,
         service::{Service, Slice},
+        workload::{Workload, WorkloadId},
     },
     webhook::{Condition, Configuration, Name, Operation, Resource, User},
 };
 
 /// Explains one webhook whose backend has a ready endpoint, under a guard with these steps that reports `changes`.
 fn explained<T: Serialize>(steps: &Value, changes: &Value, ask: impl Fn(&Explainer) -> T) -> Value {
+    explain(&snapshot(steps, changes), ask)
+}
+
+fn snapshot(steps: &Value, changes: &Value) -> Snapshot {
     let rule = json!({"operations": ["CREATE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]});
     let client = json!({"service": {"namespace": "policy", "name": "policy"}});
     let stored =
@@ -38,11 +43,14 @@ fn explained<T: Serialize>(steps: &Value, changes: &Value, ask: impl Fn(&Explain
         Slice::parse(r#"{"metadata": {}, "ports": [{"port": 8443}], "endpoints": [{"addresses": ["a"]}]}"#).unwrap();
     snapshot.world.services.insert(Name::new("policy", "policy"), service);
     snapshot.world.slices.insert(Name::new("policy", "policy"), [("policy".into(), slice)].into());
+    snapshot
+}
 
+fn explain<T: Serialize>(snapshot: &Snapshot, ask: impl Fn(&Explainer) -> T) -> Value {
     let (mut planner, now) = (Planner::default(), Timestamp::UNIX_EPOCH);
-    planner.assess(&snapshot, &Clock::at(now));
+    planner.assess(snapshot, &Clock::at(now));
     let cause = &|backend: &Backend, verdict: &Verdict| Cause::of(&snapshot.world, backend, verdict, None);
-    json!(ask(&Explainer { snapshot: &snapshot, planner: &planner, cause, command: &|words| words.join(" "), now }))
+    json!(ask(&Explainer { snapshot, planner: &planner, cause, command: &|words| words.join(" "), now }))
 }
 
 fn overview(explainer: &Explainer) -> Overview {
@@ -64,6 +72,23 @@ fn what_only_the_operator_sees_is_passed_on_and_what_is_out_of_date_is_not() {
         assert_eq!(webhook["state"], state, "{reported}");
         assert!(webhook["next"]["command"].as_str().unwrap().starts_with(command), "{webhook}");
     }
+}
+
+#[test]
+fn a_backend_that_is_scaled_to_zero_needs_a_rescue_only_until_it_is_exempted() {
+    let mut snapshot = snapshot(&json!([{"action": "ExemptRecovery"}]), &json!({}));
+    let set = json!({"metadata": {}, "spec": {"replicas": 0, "template": {"metadata": {"labels": {"app": "policy"}}}}});
+    let id = WorkloadId { name: Name::new("policy", "policy"), resource: Resource::REPLICA_SET };
+    snapshot.world.workloads.insert(id, Workload::parse(Resource::REPLICA_SET, &set.to_string()).unwrap());
+    snapshot.world.slices.clear();
+    let advice = |snapshot: &Snapshot| {
+        let webhook = explain(snapshot, overview)["webhooks"][0].take();
+        json!([webhook["deadlock"].is_string(), webhook["next"]["command"]])
+    };
+    assert_eq!(advice(&snapshot), json!([true, "rescue policy"]));
+    let live = &mut snapshot.configurations.values_mut().next().unwrap().live.webhooks[0];
+    std::sync::Arc::make_mut(live).match_conditions.push(Condition::new(Condition::RECOVERY, "true".into()));
+    assert_eq!(advice(&snapshot), json!([false, "kubectl scale replicaset/policy --replicas=1 --namespace=policy"]));
 }
 
 #[test]
