@@ -271,8 +271,13 @@ fn install(cluster: &Cluster, exemptions: &[(Kind, Exemption)]) -> Vec<Backend> 
         cluster.create(&object("admissionregistration.k8s.io/v1", kind.name(), "generated", webhooks));
     }
     let system = cluster.as_user("system:apiserver", &["anyone"]);
+    // The short exemption skips no ConfigMap, and no dry run.
+    let leader = cluster.as_user("system:kube-scheduler", &["anyone"]);
+    let lease = object("coordination.k8s.io/v1", "Lease", "kube-system/witness", json!({}));
     eventually("the webhooks to be in force", || {
-        system.admits(&config_map("webhook-guard/witness")) && servers.iter().all(|server| !server.reviews().is_empty())
+        system.admits(&config_map("webhook-guard/witness"))
+            && leader.try_create(&lease).and_then(|_| leader.try_delete("leases", "kube-system/witness")).is_ok()
+            && servers.iter().all(|server| !server.reviews().is_empty())
     });
     servers
 }

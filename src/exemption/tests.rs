@@ -9,7 +9,6 @@ use super::{
 };
 use crate::{
     api::{GuardSpec, Kind},
-    deadlock::system::heartbeats,
     snapshot::{
         service::Service,
         workload::{Workload, WorkloadId},
@@ -89,7 +88,8 @@ impl Scene {
     }
 
     pub fn short(&self) -> Exemption {
-        Exemption::return_only(self.setting(), &[self.repair("policy"), heartbeats(&self.world)].concat()).unwrap()
+        Exemption::return_only(self.setting(), &[self.repair("policy"), self.world.lease_renewals().into()].concat())
+            .unwrap()
     }
 
     /// With `allow`, and in a cycle with `mesh`.
@@ -210,7 +210,7 @@ fn cert_managers_own_webhook_is_never_skipped_for_other_accounts() {
 fn the_short_exemption_lets_the_backend_return_and_nothing_that_the_full_one_would_not() {
     for kind in [Kind::Mutating, Kind::Validating] {
         let scene = Scene::new(kind, "policy", json!({}));
-        let own = [scene.repair("policy"), heartbeats(&scene.world)].concat();
+        let own = [scene.repair("policy"), scene.world.lease_renewals().into()].concat();
         let (short, full) = (scene.short(), scene.at(Stage::AtOnce));
         assert!(own.iter().all(|request| short.covers(request) == Match::Yes && full.covers(request) == Match::Yes));
         let tenants =

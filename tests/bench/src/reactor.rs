@@ -35,10 +35,6 @@ pub fn wait_healthy(cluster: &Cluster) {
     cluster.wait_phase(GUARD, "Healthy");
 }
 
-pub fn healthy(cluster: &Cluster) -> bool {
-    cluster.status(GUARD)["phase"] == "Healthy"
-}
-
 pub fn operator(cluster: &Cluster, action: &str) -> Operator {
     guard(cluster, action);
     let operator = cluster.operator();

@@ -43,12 +43,20 @@ fn fault(cluster: &Cluster, backend: &Backend, number: usize) {
     }
 }
 
+/// The phase may be Degraded all the same, for calls that failed in a fault too short for the probes.
+fn is_restored(cluster: &Cluster) -> bool {
+    cluster.list(VALIDATING, "").iter().all(|it| {
+        let conditions = it["webhooks"][0]["matchConditions"].as_array();
+        conditions.into_iter().flatten().all(|condition| condition["name"] != "webhookguard.io/recovery")
+    })
+}
+
 pub fn measure() {
     let cluster = &crate::cluster();
     let backends = rest::backends(cluster);
     let backend = |number: usize| &backends[number % backends.len()];
     let operator = reactor::operator(cluster, "ExemptRecovery");
-    let (start, mut readings, mut healthy) = (Instant::now(), Vec::new(), 0);
+    let (start, mut readings, mut restored) = (Instant::now(), Vec::new(), 0);
     for minute in 0..MINUTES {
         let first = minute * FAULTS;
         for step in 0..FAULTS + OVERLAP {
@@ -63,15 +71,16 @@ pub fn measure() {
         }
         sleep(Duration::from_secs(60 * (minute as u64 + 1)).saturating_sub(start.elapsed()));
         operator.assert_running();
-        healthy += usize::from(reactor::healthy(cluster));
+        restored += usize::from(is_restored(cluster));
         let series = operator.http("/metrics").1.lines().filter(|line| !line.starts_with('#')).count();
         let tasks = operator.metric("webhookguard_tasks", &[]).unwrap();
         readings.push([usage::heap_and_stack_mib(&operator), tasks, usage::sockets(&operator) as f64, series as f64]);
-        eprintln!("minute {}: {:.1?}, Healthy {healthy} times", minute + 1, readings[minute]);
+        eprintln!("minute {}: {:.1?}, all restored {restored} times", minute + 1, readings[minute]);
     }
 
     let trips = operator.metric("webhookguard_trips_total", &[]).unwrap();
-    let result = format!("{} faults, {trips} trips; Healthy at {healthy} of {MINUTES} readings", MINUTES * FAULTS);
+    let result =
+        format!("{} faults, {trips} trips; all restored at {restored} of {MINUTES} readings", MINUTES * FAULTS);
     report::row("An hour of flapping", &result, "", None);
     for (i, gauge) in GAUGES.iter().enumerate() {
         let [early, late] = STRETCHES.map(|minutes| {
