@@ -54,7 +54,7 @@ pub fn cut(
     for (i, (wanted, live)) in wanted.iter().zip(&tracked.live.webhooks).enumerate() {
         if let Some(protection) = live.condition(Condition::OPERATOR).and(wanted.webhook.condition(Condition::OPERATOR))
         {
-            choose(i, Size::LIMIT, &|so_far| with(so_far, protection));
+            choose(i, Size::LIMIT, &|so_far| with(so_far.clone(), protection.clone()));
         }
     }
     let ranks = wanted.iter().zip(&tracked.original).enumerate().map(|(i, (wanted, original))| {
@@ -78,18 +78,13 @@ pub fn cut(
 
 /// What a person has placed is there already, and stays.
 fn only_manual(wanted: &Wanted, tracked: &TrackedConfiguration, i: usize) -> Wanted {
-    let mut webhook = Arc::clone(&tracked.original[i]);
-    for (name, edit) in [(Condition::RECOVERY, &wanted.rescue), (Condition::BYPASS, &wanted.bypass)] {
-        if let Some(edit) = edit {
-            Arc::make_mut(&mut webhook).match_conditions.push(Condition::new(name, edit.expression.clone()));
-        }
-    }
-    Wanted { webhook, outage: None, ..wanted.clone() }
+    let bare = Wanted { webhook: Arc::clone(&tracked.original[i]), outage: None, ..wanted.clone() };
+    let edits = [(Condition::RECOVERY, &wanted.rescue), (Condition::BYPASS, &wanted.bypass)].into_iter();
+    edits.filter_map(|(name, edit)| Some(Condition::new(name, edit.as_ref()?.expression.clone()))).fold(bare, with)
 }
 
-fn with(wanted: &Wanted, condition: &Condition) -> Wanted {
-    let mut wanted = wanted.clone();
-    Arc::make_mut(&mut wanted.webhook).match_conditions.push(condition.clone());
+fn with(mut wanted: Wanted, condition: Condition) -> Wanted {
+    Arc::make_mut(&mut wanted.webhook).match_conditions.push(condition);
     wanted
 }
 
