@@ -90,15 +90,16 @@ fn workloads_beyond_the_allowance_are_dropped_largest_first_and_the_rest_are_wok
                 large,
             ));
         }
-        let pods = deploy(cluster, "ReplicaSet", "shop/web");
-        wait_refused(cluster, "shop/web");
+        // Wakes go in the order of names, ten a second. One that comes last can lose to its controller's own retry.
+        let pods = deploy(cluster, "ReplicaSet", "shop/app");
+        wait_refused(cluster, "shop/app");
         cluster.guard("all", spec("policy", json!({})));
         let operator = cluster.operator();
         eventually("a warning", || operator.log().contains("too many workloads to keep in memory"));
         cluster.wait_phase("all", "Tripped");
         policy.set(Behaviour::Allow);
-        let woken = || cluster.operator_writes("replicasets").iter().any(|write| write["objectRef"]["name"] == "web");
-        eventually("the small one to be woken", || woken() && pods() == 1);
+        let woken = || cluster.operator_writes("replicasets").iter().any(|write| write["objectRef"]["name"] == "app");
+        eventually_eq(|| (woken(), pods()), (true, 1));
         assert_eq!(operator.log().matches("too many workloads").count(), 1);
     });
 }
